@@ -1,0 +1,41 @@
+"""Numba decorators with this project's settings."""
+
+import functools
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Division by zero must give inf, not raise: the check would stop loops from vectorising.
+_COMMON = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def scalar(function: Function) -> Function:
+    """A function of numbers, inlined into its callers, with its order of operations kept."""
+    return cast(Function, numba.njit(function, forceinline=True, fastmath={"contract"}, **_COMMON))
+
+
+def loop(function: Function) -> Function:
+    """A function over arrays whose sums may be reordered, so that they vectorise.
+
+    NaN and infinity keep their meaning, which `fastmath=True` would take away.
+    """
+    return cast(Function, numba.njit(function, fastmath={"contract", "reassoc", "nsz"}, **_COMMON))
+
+
+@functools.cache
+def _digest_of_sources(folder: Path) -> str:
+    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+def entry(function: Function) -> Function:
+    """A function that Python calls. It releases the GIL and is compiled once, to disk."""
+    # Numba checks only the entry's own file for changes. Its cache files are named after the
+    # function, so a digest in that name retires them when a callee's file changes too.
+    function.__qualname__ += "_" + _digest_of_sources(Path(function.__code__.co_filename).parent)
+    return cast(Function, numba.njit(function, cache=True, nogil=True, error_model="numpy"))
