@@ -40,7 +40,9 @@ class History:
     def direction(self, gradient: Tensor) -> Tensor:
         """Minus the estimated inverse Hessian times the gradient."""
         size = self.capacity
-        slots = (self.count[:, None] + torch.arange(size, device=gradient.device)) % size  # oldest first
+        slots = (
+            self.count[:, None] + torch.arange(size, device=gradient.device)
+        ) % size  # oldest first
         problem, rows, columns = self.problem[:, None, None], slots[:, :, None], slots[:, None]
         s_dot_y = self.with_y[problem, rows, columns].triu()
         y_dot_y = self.with_y[problem, rows + size, columns]
@@ -56,6 +58,8 @@ class History:
         of_s = torch.linalg.solve_triangular(triangle.mT, right_side, upper=False)
 
         multiples = torch.zeros_like(products)
-        multiples.scatter_(1, slots, of_s[..., 0]).scatter_(1, slots + size, (scale * first)[..., 0])
+        multiples.scatter_(1, slots, of_s[..., 0]).scatter_(
+            1, slots + size, (scale * first)[..., 0]
+        )
         mixed = multiples[:, None, None, :-1].to(gradient.dtype) @ self.vectors[:, :, :-1]
         return mixed[:, :, 0] - scale.to(gradient.dtype) * gradient

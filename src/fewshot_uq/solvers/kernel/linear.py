@@ -50,7 +50,12 @@ def multiply_gram(gram: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None
     for e in range(episodes):
         start, stop = e * size, (e + 1) * size
         for k0 in range(0, last + 1, 5):
-            k1, k2, k3, k4 = min(k0 + 1, last), min(k0 + 2, last), min(k0 + 3, last), min(k0 + 4, last)
+            k1, k2, k3, k4 = (
+                min(k0 + 1, last),
+                min(k0 + 2, last),
+                min(k0 + 3, last),
+                min(k0 + 4, last),
+            )
             v0, v1, v2 = vector[k0, start:stop], vector[k1, start:stop], vector[k2, start:stop]
             v3, v4 = vector[k3, start:stop], vector[k4, start:stop]
             for i in range(0, size, 2):
@@ -62,7 +67,13 @@ def multiply_gram(gram: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None
                     a3, a4 = a3 + a * v3[j], a4 + a * v4[j]
                     b0, b1, b2 = b0 + b * v0[j], b1 + b * v1[j], b2 + b * v2[j]
                     b3, b4 = b3 + b * v3[j], b4 + b * v4[j]
-                for k, upper, lower in (k0, a0, b0), (k1, a1, b1), (k2, a2, b2), (k3, a3, b3), (k4, a4, b4):
+                for k, upper, lower in (
+                    (k0, a0, b0),
+                    (k1, a1, b1),
+                    (k2, a2, b2),
+                    (k3, a3, b3),
+                    (k4, a4, b4),
+                ):
                     out[k, start + i], out[k, start + h] = upper, lower
 
 

@@ -1,0 +1,75 @@
+"""Running a benchmark from Python."""
+
+import shutil
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+
+from torch import nn
+from torch.utils.data import Dataset
+
+from fewshot_uq.benchmark.config_files import load_config
+from fewshot_uq.benchmark.plan import make_plan
+from fewshot_uq.benchmark.runner import run_plan
+from fewshot_uq.report.results import Results
+from fewshot_uq.results.folder import check_usable
+
+Data: TypeAlias = str | Path | tuple[Any, Any] | Dataset[Any] | Mapping[Any, Any]
+Model: TypeAlias = str | nn.Module | Mapping[str, Any]
+Method: TypeAlias = str | Mapping[str, Any]
+
+
+class Settings(TypedDict, total=False):
+    """The keys of a config, which `docs/configuration.md` explains."""
+
+    id: Data
+    ood: Data | Sequence[Data]
+    data_root: str | Path
+    skip_corrupt: bool
+    equal_class_sizes: bool
+    backbone: Model | Sequence[Model]
+    image_size: int
+    match_resolution: bool
+    saw_test_classes: Literal["yes", "no", "unknown"]
+    ways: int | Sequence[int]
+    shots: int | Sequence[int]
+    queries: int
+    episodes: int
+    seed: int
+    sampler: Literal["standard", "learn2learn"]
+    episodes_from: str | Path
+    heads: Method | Sequence[Method]
+    protocol: Literal["paper"]
+    solver: Literal["auto", "torch"]
+    precision: Literal["float32", "float64"]
+    device: str
+    show_published: bool
+
+
+def run(
+    config: str | Path | None = None, *, out: str | Path | None = None, **settings: Unpack[Settings]
+) -> Results:
+    """Run a benchmark. `settings` override `config`, a YAML file or a ready config's name.
+
+    Without `out`, the results folder is temporary and lasts as long as the object returned.
+    Raises `InputError` for a mistake in the settings or the data.
+    """
+    checked = load_config(config, dict(settings))
+    if out is not None:
+        check_usable(Path(out).expanduser())
+    plan = make_plan(checked)
+    folder = (
+        Path(tempfile.mkdtemp(prefix="fewshot-uq-") if out is None else out).expanduser().absolute()
+    )
+    run_plan(plan, folder)
+    results = Results(folder, plan.counts)
+    if out is None:
+        weakref.finalize(results, shutil.rmtree, folder, ignore_errors=True)
+    return results
+
+
+def load_results(folder: str | Path) -> Results:
+    """Open a results folder."""
+    return Results(Path(folder).expanduser())

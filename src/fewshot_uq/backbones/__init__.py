@@ -1,0 +1,1 @@
+"""From images to features: loading models, extraction, and the feature cache."""

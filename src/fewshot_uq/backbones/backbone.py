@@ -1,0 +1,134 @@
+"""A backbone ready for use: frozen, tried out, and fingerprinted."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from fewshot_uq.backbones.models import build_model, pooled
+from fewshot_uq.backbones.spec import BackboneSpec
+from fewshot_uq.data.splits import synsets
+from fewshot_uq.errors import InputError, first_line
+from fewshot_uq.files import text_digest
+from fewshot_uq.plugins import source_digest
+
+_LARGEST_DEFAULT_SIZE = 224
+_LIBRARIES = ("torch.", "torchvision.", "timm.", "transformers.", "fewshot_uq.")
+
+
+def _describe(part: nn.Module) -> str:
+    """What a layer computes, beyond its weights."""
+    kind = type(part)
+    if kind.__module__.startswith(_LIBRARIES):
+        return kind.__name__ + re.sub(r"0x[0-9a-f]+", "", part.extra_repr())
+    settings = {k: x for k, x in vars(part).items() if isinstance(x, bool | int | float | str)}
+    return f"{kind.__name__} {source_digest(kind)} {settings}"
+
+
+@dataclass(frozen=True)
+class Backbone:
+    spec: BackboneSpec
+    module: nn.Module
+    image_size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str
+    saw_imagenet: bool
+    memory_format: torch.memory_format
+
+    def resized(self, image: Image.Image, resolution: tuple[int, int] | None) -> np.ndarray:
+        """The whole image, uncropped, as (size, size, 3); first down to `resolution`, if given."""
+        if resolution is not None:
+            size = min(image.width, resolution[0]), min(image.height, resolution[1])
+            image = image.resize(size, Image.Resampling.BICUBIC)
+        square = (self.image_size, self.image_size)
+        return np.asarray(image.resize(square, Image.Resampling[self.interpolation.upper()]))
+
+    @torch.inference_mode()
+    def features(self, pixels: Tensor) -> Tensor:
+        """uint8 (B, size, size, 3) on the module's device -> float32 (B, D)."""
+        mean, std = (torch.tensor(x, device=pixels.device) for x in (self.mean, self.std))
+        inputs = pixels.float().div_(255).sub_(mean).div_(std).permute(0, 3, 1, 2)
+        output = self.module(inputs.contiguous(memory_format=self.memory_format))
+        return pooled(output, self.spec.label).float()
+
+    def _probe(self) -> np.ndarray:
+        count = 2 * self.image_size**2 * 3
+        pattern = (torch.arange(count) ** 2 // 97 % 256).to(torch.uint8)
+        return self.features(pattern.view(2, self.image_size, self.image_size, 3)).numpy()
+
+    @cached_property
+    def probe(self) -> np.ndarray:
+        """Features of two fixed images. They show changes of code that no fingerprint sees."""
+        label = self.spec.label
+        try:
+            first, second = self._probe(), self._probe()
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The backbone '{label}' fails on RGB images of {self.image_size} px "
+                f"({first_line(error)}). Check --image-size."
+            ) from error
+        if len(first) != 2 or not np.isfinite(first).all():
+            raise InputError(f"The backbone '{label}' does not give one finite row an image.")
+        if not are_alike(first, second):
+            raise InputError(f"The backbone '{label}' is random in eval mode. Turn that off.")
+        return first
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Covers the weights, the layers and the preprocessing."""
+        weights = hashlib.sha256()
+        for name, tensor in [*self.module.named_parameters(), *self.module.named_buffers()]:
+            if not name.endswith("num_batches_tracked"):
+                weights.update(tensor.detach().cpu().reshape(-1).view(torch.uint8).numpy().data)
+        layers = [_describe(part) for part in self.module.modules()]
+        preprocessing = self.image_size, self.mean, self.std, self.interpolation
+        return text_digest(weights.hexdigest(), layers, preprocessing)
+
+    def facts(self, classes: tuple[str, ...]) -> dict[str, Any]:
+        """What results and features files record about features of these classes."""
+        has_seen = self.saw_imagenet and not synsets("imagenet").isdisjoint(classes)
+        return {
+            "backbone": self.spec.label,
+            "fingerprint": self.fingerprint,
+            "image_size": self.image_size,
+            "mean": list(self.mean),
+            "std": list(self.std),
+            "saw_test_classes": self.spec.saw_test_classes or ("yes" if has_seen else "unknown"),
+        }
+
+
+def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+    """Equal up to the rounding that differs between thread counts and processors."""
+    return first.shape == second.shape and abs(first - second).max() <= 1e-4 * abs(first).max()
+
+
+def load_backbone(
+    spec: BackboneSpec, image_size: int | None, resolution: tuple[int, int] | None
+) -> Backbone:
+    """The input size is the spec's, else `image_size`, else the model's own, else the images'."""
+    image_size = spec.image_size or image_size
+    model = build_model(spec, image_size)
+    images_own = min(*resolution or (), _LARGEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
+    # Faster convolutions, but users' own code may call `view`, which this layout breaks.
+    layout = torch.channels_last if model.is_library_code else torch.contiguous_format
+    backbone = Backbone(
+        spec,
+        model.module.eval().float().cpu(),
+        image_size or model.image_size or images_own,
+        spec.mean or model.mean,
+        spec.std or model.std,
+        model.interpolation,
+        model.saw_imagenet,
+        layout,
+    )
+    _ = backbone.fingerprint, backbone.probe
+    return backbone

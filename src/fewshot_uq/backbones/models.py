@@ -1,0 +1,192 @@
+"""Building a model from timm, from Hugging Face or from the user's own code."""
+
+import copy
+import inspect
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fewshot_uq.backbones.checkpoint import load_checkpoint
+from fewshot_uq.backbones.spec import BackboneSpec
+from fewshot_uq.errors import InputError, first_line, import_extra, listed, suggestion
+from fewshot_uq.plugins import load_object
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+# Names of training sets that hold ImageNet-1k's classes. DINOv2's LVD-142M takes in ImageNet-22k.
+_SAW_IMAGENET = re.compile(r"in1k|in12k|in21k|in22k|lvd142m|facebook/dinov2|facebook/dino-")
+_TIMM_PREFIXES = ("hf-hub:", "hf_hub:", "local-dir:")
+
+
+@dataclass(frozen=True)
+class Model:
+    """A module with what its makers say about its input."""
+
+    module: nn.Module
+    image_size: int | None = None
+    mean: tuple[float, ...] = IMAGENET_MEAN
+    std: tuple[float, ...] = IMAGENET_STD
+    interpolation: str = "bicubic"
+    saw_imagenet: bool = False  # known to have; False means not known
+    is_library_code: bool = False
+
+
+def _described(
+    module: nn.Module, saw_imagenet: bool = False, is_library_code: bool = False
+) -> Model:
+    """With the input settings that it carries in timm's manner, if it does."""
+    about = getattr(module, "pretrained_cfg", None) or {}
+    return Model(
+        module,
+        about["input_size"][-1] if "input_size" in about else None,
+        tuple(about.get("mean", IMAGENET_MEAN)),
+        tuple(about.get("std", IMAGENET_STD)),
+        about.get("interpolation", "bicubic"),
+        saw_imagenet,
+        is_library_code,
+    )
+
+
+def _from_timm(spec: BackboneSpec, image_size: int | None) -> Model:
+    import timm
+
+    name, options = spec.model.removeprefix("timm/"), {}
+    if not name.startswith(_TIMM_PREFIXES):
+        # Checked here because the hub client blames the connection for a name that is wrong.
+        tagged = timm.list_pretrained()
+        if not timm.is_model(name) or ("." in name and name not in tagged):
+            hint = suggestion(name, [*tagged, *timm.list_models()])
+            hint = hint if hint.startswith("Did") else "timm.list_pretrained() has the names."
+            raise InputError(f"timm has no model '{name}'. {hint}")
+        if spec.checkpoint is None and not any(name in (x, x.partition(".")[0]) for x in tagged):
+            raise InputError(f"timm has no weights for '{name}'. Pass yours as --checkpoint.")
+        if image_size and getattr(timm.models.get_pretrained_cfg(name), "fixed_input_size", False):
+            options["img_size"] = image_size
+    try:
+        module = timm.create_model(
+            name, pretrained=spec.checkpoint is None, num_classes=0, **options
+        )
+    except Exception as error:
+        raise InputError(
+            f"timm could not load '{name}' ({first_line(error)}). Its weights come from "
+            "huggingface.co; without a connection, pass a copy of them as --checkpoint."
+        ) from error
+    tag = module.pretrained_cfg.get("tag") or ""
+    return _described(module, spec.checkpoint is None and bool(_SAW_IMAGENET.search(tag)), True)
+
+
+class _Pooled(nn.Module):
+    """A transformers vision model as a function from pixels to one vector an image."""
+
+    def __init__(self, model: nn.Module, has_trained_pooler: bool) -> None:
+        super().__init__()
+        self.model, self.has_trained_pooler = model, has_trained_pooler
+        resizes = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizes else {}
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        output = self.model(pixel_values=pixels, **self.options)
+        if self.has_trained_pooler and output.get("pooler_output") is not None:
+            return output["pooler_output"]
+        hidden = output["last_hidden_state"]
+        return hidden[:, 0] if hidden.ndim == 3 else hidden
+
+
+def _input_size(processor: Any) -> int | None:
+    size = getattr(
+        processor, "crop_size" if getattr(processor, "do_center_crop", 0) else "size", {}
+    )
+    sides = (
+        [size.get(key) for key in ("height", "shortest_edge")] if hasattr(size, "get") else [size]
+    )
+    return next(filter(None, sides), None)
+
+
+def _from_transformers(spec: BackboneSpec) -> Model:
+    transformers = import_extra("transformers", f"The model '{spec.model}'")
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # what it reports is checked below
+    transformers.logging.disable_progress_bar()
+    try:
+        options = {"trust_remote_code": False}
+        processor = transformers.AutoImageProcessor.from_pretrained(spec.model, **options)
+        model, report = transformers.AutoModel.from_pretrained(
+            spec.model, output_loading_info=True, **options
+        )
+    except Exception as error:
+        raise InputError(
+            f"transformers could not load '{spec.model}' as a vision model ({first_line(error)}). "
+            "Check the name on huggingface.co first, then the connection."
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    # A classifier's checkpoint has no pooler, and transformers then makes one at random.
+    untrained = sorted(report["missing_keys"])
+    if lacking := [name for name in untrained if "pooler" not in name]:
+        raise InputError(f"'{spec.model}' has no weights for {listed(lacking, 3)}.")
+    labels = getattr(model.config, "id2label", None) or {}
+    saw_imagenet = _SAW_IMAGENET.search(spec.model) or str(labels.get(0)).startswith("tench")
+    normalises = getattr(processor, "do_normalize", True)
+    return Model(
+        _Pooled(getattr(model, "vision_model", model), has_trained_pooler=not untrained),
+        _input_size(processor),
+        tuple(processor.image_mean) if normalises else (0.0, 0.0, 0.0),
+        tuple(processor.image_std) if normalises else (1.0, 1.0, 1.0),
+        "bilinear" if getattr(processor, "resample", None) == 2 else "bicubic",
+        spec.checkpoint is None and bool(saw_imagenet),
+        is_library_code=True,
+    )
+
+
+def _from_factory(reference: str) -> Model:
+    factory = load_object(reference)
+    try:
+        with torch.random.fork_rng([]):  # weights left at random are the same on every run
+            torch.default_generator.manual_seed(0)
+            module = copy.deepcopy(factory) if isinstance(factory, nn.Module) else factory()
+    except Exception as error:
+        raise InputError(f"Calling {reference}() failed with {first_line(error)}") from error
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{reference} gave a {type(module).__name__}, not a torch.nn.Module.")
+    return _described(module)
+
+
+def build_model(spec: BackboneSpec, image_size: int | None) -> Model:
+    is_timm = spec.model.startswith(("timm/", *_TIMM_PREFIXES))
+    if spec.module is not None:
+        model = _described(copy.deepcopy(spec.module))  # theirs keeps its mode and device
+    elif not is_timm and Path(spec.model).is_dir() and Path(spec.model, "config.json").is_file():
+        model = _from_transformers(spec)
+    elif not is_timm and ":" in spec.model:
+        model = _from_factory(spec.model)
+    elif Path(spec.model).is_file():
+        raise InputError(
+            f"{spec.model} is a file. Give code as {spec.model}:factory, "
+            "and weights as --backbone ARCHITECTURE --checkpoint FILE."
+        )
+    elif not is_timm and "/" in spec.model:
+        model = _from_transformers(spec)
+    else:
+        model = _from_timm(spec, image_size)
+    if spec.checkpoint is not None:
+        inner = model.module.model if isinstance(model.module, _Pooled) else model.module
+        load_checkpoint(inner, spec.checkpoint, spec.checkpoint_key)
+    return model
+
+
+def pooled(output: Any, label: str) -> Tensor:
+    """(B, D) from a model's output: a vector an image, or a map (B, D, H, W) that is averaged."""
+    if isinstance(output, Tensor) and output.ndim in (2, 4):
+        return output if output.ndim == 2 else output.mean((2, 3))
+    if isinstance(output, Tensor):
+        found = f"shape {tuple(output.shape)}"
+    else:
+        found = "a dictionary" if isinstance(output, Mapping) else f"a {type(output).__name__}"
+    raise InputError(
+        f"The backbone '{label}' returns {found}. Make it return one tensor of features, "
+        "(images, width) or (images, width, H, W)."
+    )

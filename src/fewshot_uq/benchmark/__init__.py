@@ -1,0 +1,1 @@
+"""A benchmark run: from its config to a finished results folder."""

@@ -1,0 +1,89 @@
+"""Everything that describes a benchmark run."""
+
+import re
+from collections import Counter
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from fewshot_uq.backbones.spec import BackboneSpec, ImageSize, Leakage
+from fewshot_uq.data.source import Source
+from fewshot_uq.heads.spec import HeadSpec
+from fewshot_uq.options import Options
+
+CONFIG_FORMAT = 1
+DEFAULT_WAYS, DEFAULT_SHOTS, DEFAULT_EPISODES = (5, 10), (1, 5, 20), 10_000
+
+
+def as_list(value: Any) -> Any:
+    """A list from one value, or from text with commas outside brackets."""
+    if isinstance(value, str):
+        return [item.strip() for item in re.split(r",(?![^(]*\))", value) if item.strip()]
+    return list(value) if isinstance(value, list | tuple | range) else [value]
+
+
+def _sources(value: Any) -> Any:
+    """Commas belong to paths and class lists, and a tuple may be (rows, labels)."""
+    is_pair = (
+        isinstance(value, tuple) and value and not isinstance(value[0], str | Path | dict | Source)
+    )
+    return value if isinstance(value, list | tuple) and not is_pair else [value]
+
+
+_SEVERAL = BeforeValidator(as_list), Field(min_length=1)
+Ways = Annotated[tuple[Annotated[int, Field(ge=2)], ...], *_SEVERAL]
+Shots = Annotated[tuple[Annotated[int, Field(ge=1)], ...], *_SEVERAL]
+Backbones = Annotated[tuple[BackboneSpec, ...], *_SEVERAL]
+Heads = Annotated[tuple[HeadSpec, ...], *_SEVERAL]
+
+
+class Config(Options):
+    """`docs/configuration.md` explains each key. None means that the run decides."""
+
+    format_version: int = CONFIG_FORMAT
+    id: Source
+    ood: Annotated[tuple[Source, ...], BeforeValidator(_sources), Field(min_length=1)]
+    data_root: Path | None = None
+    skip_corrupt: bool = False
+    equal_class_sizes: bool = False
+    backbone: Backbones | None = None
+    image_size: ImageSize | None = None
+    match_resolution: bool = True
+    saw_test_classes: Leakage | None = None
+    ways: Ways | None = None
+    shots: Shots | None = None
+    queries: Annotated[int, Field(ge=1)] | None = None
+    episodes: Annotated[int, Field(ge=1, le=9_999_999)] | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    sampler: Literal["standard", "learn2learn"] = "standard"
+    episodes_from: Path | None = None
+    heads: Heads = (HeadSpec(head="edl"), HeadSpec(head="iedl"))
+    protocol: Literal["paper"] = "paper"
+    solver: Literal["auto", "torch"] = "auto"
+    precision: Literal["float32", "float64"] = "float32"
+    device: str = "auto"
+    show_published: bool = False
+
+    @field_validator("format_version")
+    @classmethod
+    def _is_readable(cls, version: int) -> int:
+        if version > CONFIG_FORMAT:
+            raise ValueError("this config is for a newer fewshot-uq. Upgrade to read it.")
+        return version
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for key in ("ways", "shots", "heads", "backbone", "ood"):
+            names = Counter(getattr(item, "label", item) for item in getattr(self, key) or ())
+            if repeated := [name for name, count in names.items() if count > 1]:
+                raise ValueError(
+                    f"{key}: '{repeated[0]}' appears twice. Drop one, or give it a name."
+                )
+        if self.id.is_held_out or sum(source.is_held_out for source in self.ood) > 1:
+            raise ValueError("held-out can only be an OOD source, and only once.")
+        if any(source.is_held_out and source.classes for source in self.ood):
+            raise ValueError("held-out takes no classes: they are those outside each episode.")
+        if self.episodes_from and self.sampler != "standard":
+            raise ValueError("episodes come from episodes_from or from a sampler, not from both.")
+        return self

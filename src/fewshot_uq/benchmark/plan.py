@@ -1,0 +1,137 @@
+"""Everything a run needs, checked before the long work starts."""
+
+import datetime
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from fewshot_uq.backbones.spec import BackboneSpec
+from fewshot_uq.benchmark.config import Config
+from fewshot_uq.benchmark.episode_plan import episode_sets, wanted_settings
+from fewshot_uq.benchmark.features import FeatureSource, feature_sources
+from fewshot_uq.benchmark.inputs import Inputs, open_inputs
+from fewshot_uq.data.source import Source
+from fewshot_uq.devices import choose_device, environment
+from fewshot_uq.heads.base import Head
+from fewshot_uq.heads.registry import build_head
+from fewshot_uq.results.pieces import Cell
+from fewshot_uq.results.provenance import PlannedCell, Provenance
+from fewshot_uq.sampling.episode_set import EpisodeSet
+
+# Raise it with any change that moves figures, so that old and new ones never share a folder.
+FIGURES_REVISION = 1
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    device: torch.device
+    heads: dict[str, Head]
+    inputs: Inputs
+    episode_sets: list[EpisodeSet]
+    sources: list[FeatureSource]
+
+    @property
+    def counts(self) -> dict[Cell, int]:
+        return {
+            Cell(source.label, head, *episodes.setting[:2]): episodes.count
+            for source in self.sources
+            for episodes in self.episode_sets
+            for head in self.heads
+        }
+
+    def resolved_config(self) -> Config:
+        """The config with what the run decided filled in, usable from any folder."""
+        config, settings = self.config, [episodes.setting for episodes in self.episode_sets]
+
+        def located(source: Source) -> Source:
+            path = source.path(config.data_root) if source.data is None else None
+            return source.model_copy(update={"source": str(path)} if path else {})
+
+        specs: list[BackboneSpec] = [
+            source.spec.located() for source in self.sources if source.spec
+        ]
+        decided: dict[str, Any] = {
+            "id": located(config.id),
+            "ood": tuple(
+                source if source.is_held_out else located(source) for source in config.ood
+            ),
+            "backbone": tuple(specs) or None,
+            "data_root": config.data_root and config.data_root.absolute(),
+            "episodes_from": config.episodes_from and config.episodes_from.absolute(),
+        }
+        if len(sizes := {s.facts["image_size"] for s in self.sources if s.spec}) == 1:
+            decided["image_size"] = sizes.pop()
+        if len(counts := {episodes.count for episodes in self.episode_sets}) == 1:
+            decided["episodes"] = counts.pop()
+        ways, shots = (
+            tuple(dict.fromkeys(setting[axis] for setting in settings)) for axis in (0, 1)
+        )
+        if len(ways) * len(shots) == len(settings):
+            decided |= {"ways": ways, "shots": shots}
+        return config.model_copy(update=decided)
+
+    def _experiment(self) -> dict[str, Any]:
+        config, inputs = self.config, self.inputs
+        is_kernel = config.solver == "auto" and self.device.type == "cpu"
+        return {
+            "revision": FIGURES_REVISION,
+            "id_data": inputs.inside.screened.fingerprint,
+            "ood_data": [[label, data.screened.fingerprint] for label, data in inputs.ood.items()],
+            "match_resolution": config.match_resolution,
+            "seed": config.seed,
+            "protocol": config.protocol,
+            "solver": "kernel" if is_kernel else "torch",
+            "precision": config.precision,
+            "device": self.device.type,
+        }
+
+    def _head_facts(self) -> dict[str, dict[str, Any]]:
+        return {
+            spec.label: {
+                "head": spec.head,
+                "options": head.model_dump(mode="json"),
+                "confidence_score": head.confidence_score,
+                "ood_score": head.ood_score,
+            }
+            for spec, head in zip(self.config.heads, self.heads.values(), strict=True)
+        }
+
+    def provenance(self) -> Provenance:
+        run = {
+            "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "config": self.resolved_config().model_dump(mode="json", exclude_none=True),
+        }
+        return Provenance(
+            experiment=self._experiment(),
+            data={
+                "id": self.inputs.inside.description(),
+                "ood": {label: data.description() for label, data in self.inputs.ood.items()},
+            },
+            backbones={source.label: source.facts for source in self.sources},
+            heads=self._head_facts(),
+            settings={
+                episodes.setting.name: {
+                    "origin": episodes.origin,
+                    "n_query": episodes.setting.n_query,
+                }
+                for episodes in self.episode_sets
+            },
+            episode_fingerprints={
+                episodes.setting.name: {str(episodes.count): episodes.fingerprints()}
+                for episodes in self.episode_sets
+            },
+            cells=[PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in self.counts.items()],
+            runs=[run | environment(self.device)],
+        )
+
+
+def make_plan(config: Config) -> Plan:
+    """The quick checks come first."""
+    heads = {spec.label: build_head(spec) for spec in config.heads}
+    device = choose_device(config.device)
+    wanted_settings(config)
+    inputs = open_inputs(config)
+    sets = episode_sets(config, inputs)
+    return Plan(config, device, heads, inputs, sets, feature_sources(inputs, config))

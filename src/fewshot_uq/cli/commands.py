@@ -1,0 +1,84 @@
+"""What each command does with its arguments."""
+
+from pathlib import Path
+from typing import Any
+
+from tabulate import tabulate
+
+from fewshot_uq import api
+from fewshot_uq.benchmark.config import as_list
+from fewshot_uq.benchmark.config_files import list_configs, load_config, read_config
+from fewshot_uq.benchmark.exports import export_episodes, export_features
+from fewshot_uq.data.named import NAMED_SETS
+from fewshot_uq.data.source import HELD_OUT
+from fewshot_uq.errors import InputError
+from fewshot_uq.heads.registry import head_class, list_heads
+
+
+def _settings(config: str | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """Flags as config keys: checkpoints join their backbones."""
+    checkpoints, key = flags.pop("checkpoint", []), flags.pop("checkpoint_key", None)
+    if "backbone" in flags:
+        flags["backbone"] = [name for names in flags["backbone"] for name in as_list(names)]
+    if not checkpoints:
+        if key:
+            raise InputError("--checkpoint-key needs --checkpoint.")
+        return flags
+    models = flags.get("backbone") or as_list(
+        read_config(config).get("backbone", []) if config else []
+    )
+    models = models * len(checkpoints) if len(models) == 1 else models
+    if len(models) != len(checkpoints):
+        raise InputError("Give one --backbone for all the checkpoints, or one for each.")
+    are_names_alike = len({Path(path).name for path in checkpoints}) < len(checkpoints)
+    flags["backbone"] = []
+    for model, path in zip(models, checkpoints, strict=True):
+        spec = model if isinstance(model, dict) else {"model": model}
+        name = {"name": f"{spec.get('model')} ({path})"} if are_names_alike else {}
+        flags["backbone"].append(spec | name | {"checkpoint": path, "checkpoint_key": key})
+    return flags
+
+
+def run_command(config: str | None, out: Path, **flags: Any) -> None:
+    results = api.run(config, out=out, **_settings(config, flags))
+    print(f"\n{results.table()}\nResults are in {out}.")
+
+
+def extract_command(source: str, out: Path, match: str | None = None, **flags: Any) -> None:
+    config = load_config(None, _settings(None, flags) | {"id": source, "ood": match or HELD_OUT})
+    rows, width = export_features(config, out)
+    print(f"Wrote {rows:,} x {width} features to {out}.")
+
+
+def episodes_command(config: str | None, out: Path, **flags: Any) -> None:
+    for path, fingerprints in export_episodes(load_config(config, flags), out).items():
+        print(path, *(f"{key}={value}" for key, value in fingerprints.items()))
+
+
+def list_command(kind: str | None) -> None:
+    def about_head(name: str) -> list[str]:
+        head = head_class(name)
+        return [name, (head.__doc__ or "").partition("\n")[0], ", ".join(head.model_fields)]
+
+    def about_config(path: Path) -> str:
+        return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
+
+    data_sets = [[name, known.about] for name, known in NAMED_SETS.items()]
+    tables = {
+        "heads": (["Head", "", "Options"], [about_head(name) for name in list_heads()]),
+        "datasets": (
+            ["Data set", ""],
+            [*data_sets, [HELD_OUT, "OOD only: the classes outside each episode"]],
+        ),
+        "configs": (
+            ["Config", ""],
+            [[name, about_config(path)] for name, path in list_configs().items()],
+        ),
+    }
+    shown = [tables[kind]] if kind else tables.values()
+    print(
+        "\n\n".join(
+            tabulate(rows, header, maxcolwidths=[None, 60, 30][: len(header)])
+            for header, rows in shown
+        )
+    )

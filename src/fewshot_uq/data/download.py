@@ -1,0 +1,103 @@
+"""Downloads that resume, and that are checked before they are trusted."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import requests
+from filelock import FileLock
+
+from fewshot_uq.errors import InputError
+from fewshot_uq.files import cache_folder
+from fewshot_uq.progress import log, progress_bar
+
+_CONNECT_SECONDS, _READ_SECONDS = 5, 30
+_ATTEMPTS = 5  # at one address, as long as each brings more bytes
+
+
+@dataclass(frozen=True)
+class Remote:
+    name: str
+    addresses: tuple[str, ...]
+    fault: Callable[[Path], str | None]  # what is wrong with a copy, if anything
+
+
+class _RefusedError(Exception):
+    """This address does not have the file."""
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
+def _transfer(address: str, part: Path) -> None:
+    """Complete `part`, from where it ends if the server allows."""
+    have = _size(part)
+    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    timeout = (_CONNECT_SECONDS, _READ_SECONDS)
+    with requests.get(address, headers=headers, stream=True, timeout=timeout) as response:
+        if response.status_code == requests.codes.range_not_satisfiable:
+            return  # nothing more to get: the check decides whether it is whole
+        if not response.ok:
+            raise _RefusedError(f"HTTP status {response.status_code}")
+        if "html" in response.headers.get("Content-Type", ""):
+            raise _RefusedError("it sent a web page in place of the file")
+        if response.status_code != requests.codes.partial_content:
+            have = 0
+        length = response.headers.get("Content-Length")
+        total = have + int(length) if length else None
+        bar = progress_bar(part.stem, total, "B", initial=have, unit_scale=True)
+        with bar, part.open("ab" if have else "wb") as file:
+            for block in response.iter_content(2**16):
+                bar.update(file.write(block))
+
+
+def _fetch_from(address: str, remote: Remote, part: Path) -> str | None:
+    """Leave a sound copy in `part`, or say why not."""
+    is_resumed, why = _size(part) > 0, "too many attempts"
+    for _ in range(_ATTEMPTS):
+        before = _size(part)
+        try:
+            _transfer(address, part)
+        except _RefusedError as refusal:
+            return str(refusal)
+        except requests.RequestException:
+            if _size(part) <= before:
+                return "no connection"
+            why = "the transfer was cut; the same command resumes it"
+            continue
+        if (fault := remote.fault(part)) is None:
+            return None
+        part.unlink(missing_ok=True)
+        if not is_resumed:
+            return fault
+        is_resumed = False  # the earlier bytes may have been at fault
+    return why
+
+
+def fetch(remote: Remote, root: Path | None = None) -> Path:
+    """A checked copy of the file: from `root`, from the cache, or downloaded into the cache."""
+    target = cache_folder() / "downloads" / remote.name
+    if root is not None and (root / remote.name).is_file():
+        if fault := remote.fault(root / remote.name):
+            raise InputError(f"{root / remote.name} is not sound: {fault}. Fetch it again.")
+        return root / remote.name
+    mirrors = os.environ.get("FEWSHOT_UQ_MIRRORS", "").split()
+    addresses = [f"{mirror.rstrip('/')}/{remote.name}" for mirror in mirrors] or remote.addresses
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(target.with_name(target.name + ".lock")):
+        if target.is_file():
+            if fault := remote.fault(target):
+                raise InputError(f"{target} is not sound: {fault}. Delete it and run again.")
+            return target
+        part, failures = target.with_name(target.name + ".part"), []
+        for address in addresses:
+            log.info("Downloading %s", address)
+            if (why := _fetch_from(address, remote, part)) is None:
+                return part.replace(target)
+            failures.append(f"{address} ({why})")
+    raise InputError(
+        f"{remote.name} could not be downloaded from {' or '.join(failures)}. "
+        f"Fetch it on a connected machine and save it as {target}."
+    )

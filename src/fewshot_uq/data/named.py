@@ -1,0 +1,141 @@
+"""Data sets that are known by name."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from fewshot_uq.data.download import Remote, fetch
+from fewshot_uq.data.images import array_pool
+from fewshot_uq.data.objects import dataset_pool
+from fewshot_uq.data.pool import Pool
+from fewshot_uq.data.readers.arrays import read_pickle
+from fewshot_uq.data.recognise import joined, read_path
+from fewshot_uq.data.splits import MINI_IMAGENET_TEST, MINI_IMAGENET_VAL, synsets
+from fewshot_uq.errors import InputError, first_line, suggestion
+from fewshot_uq.files import cache_folder, file_digest
+
+TORCHVISION_PREFIX = "torchvision:"
+CUB_MD5 = "97eceeb196236b17998738112f37df78"
+MINI_IMAGENET_CLASS_SIZE = 600
+
+
+class NamedSet(NamedTuple):
+    about: str
+    read: Callable[[str, Path | None], Pool]  # (split, the user's data folder)
+
+
+def _cub_fault(path: Path) -> str | None:
+    found = file_digest(path, "md5")
+    return None if found == CUB_MD5 else f"its md5 checksum is {found}, not {CUB_MD5}"
+
+
+def _cub(split: str, root: Path | None) -> Pool:
+    addresses = (
+        "https://data.caltech.edu/records/65de6-vp158/files/CUB_200_2011.tgz",
+        "https://zenodo.org/record/8000562/files/CUB_200_2011.tgz",
+    )
+    return read_path(fetch(Remote("CUB_200_2011.tgz", addresses, _cub_fault), root), split)
+
+
+def _mini_imagenet_fault(classes: frozenset[str], path: Path) -> str | None:
+    """No checksum is published for these files, so their content is checked."""
+    try:
+        pool = read_pickle(path)
+    except Exception as error:
+        return f"it is not mini-ImageNet's pickle ({first_line(error)})"
+    if set(pool.classes) != classes or set(pool.class_sizes) != {MINI_IMAGENET_CLASS_SIZE}:
+        return f"it does not hold the split's {len(classes)} classes of {MINI_IMAGENET_CLASS_SIZE}"
+    is_84_px = pool.has_images and pool.items[0].fetch().shape == (84, 84, 3)
+    return None if is_84_px else "its images are not 84 x 84 RGB"
+
+
+def _mini_imagenet(split: str, root: Path | None) -> Pool:
+    base = synsets("mini_imagenet") - MINI_IMAGENET_TEST - MINI_IMAGENET_VAL
+    parts = {
+        "base": ("train", base),
+        "val": ("validation", MINI_IMAGENET_VAL),
+        "test": ("test", MINI_IMAGENET_TEST),
+    }
+    pools = []
+    for word, classes in parts.values() if split == "all" else [parts[split]]:
+        name = f"mini-imagenet-cache-{word}.pkl"
+        address = f"https://zenodo.org/record/7978538/files/{name}"
+        remote = Remote(name, (address,), partial(_mini_imagenet_fault, classes))
+        pools.append(read_pickle(fetch(remote, root)))
+    return joined(pools, "mini-imagenet")
+
+
+def _digits(split: str, root: Path | None) -> Pool:
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return array_pool(digits.images / 16, digits.target, "scikit-learn's 8 x 8 digits", "digits")
+
+
+def _torchvision_arguments(kind: Any, split: str) -> dict[str, Any]:
+    parameters = inspect.signature(kind.__init__).parameters
+    if "split" in parameters:
+        return {"split": "train" if split == "base" else split}
+    for switch in ("train", "background"):
+        if switch in parameters:
+            if split == "val":
+                raise InputError(f"torchvision's {kind.__name__} has no validation split.")
+            return {switch: split == "base"}
+    return {}
+
+
+def _torchvision(name: str, split: str, root: Path | None) -> Pool:
+    from torchvision import datasets
+
+    if name not in datasets.__all__:
+        raise InputError(
+            f"torchvision has no data set '{name}'. {suggestion(name, datasets.__all__)}"
+        )
+    kind, folder = getattr(datasets, name), root or cache_folder() / "torchvision"
+    split = "test" if split == "all" else split  # these sets are split by image, not by class
+    arguments = _torchvision_arguments(kind, split)
+    if issubclass(kind, datasets.MNIST) and isinstance(kind.resources, list):
+        # torchvision insists on the files of both splits, though it reads one.
+        wanted = [r for r in kind.resources if r[0].startswith("train") == (split == "base")]
+        kind = type(name, (kind,), {"resources": wanted})
+    try:
+        try:
+            dataset = kind(str(folder), **arguments)
+        except (RuntimeError, OSError):
+            dataset = kind(str(folder), download=True, **arguments)
+    except Exception as error:
+        raise InputError(
+            f"torchvision could not find or download {name} ({first_line(error)}). Put its files "
+            f"in {folder}, or pass the folder that has them as --data-root."
+        ) from error
+    pool = dataset_pool(dataset, f"torchvision's {name}")
+    return replace(pool, form=f"torchvision's {name}", split=f"all classes, {split} images")
+
+
+NAMED_SETS = {
+    "mini-imagenet": NamedSet("100 ImageNet classes at 84 px (downloaded)", _mini_imagenet),
+    "cub": NamedSet("CUB-200-2011, 200 bird species (downloaded, 1.1 GB)", _cub),
+    "digits": NamedSet("scikit-learn's 1,797 digits at 8 px (no download)", _digits),
+    **{
+        short: NamedSet(f"{TORCHVISION_PREFIX}{name}", partial(_torchvision, name))
+        for short, name in {
+            "mnist": "MNIST",
+            "fashion-mnist": "FashionMNIST",
+            "kmnist": "KMNIST",
+            "omniglot": "Omniglot",
+            "cifar10": "CIFAR10",
+            "cifar100": "CIFAR100",
+            "svhn": "SVHN",
+        }.items()
+    },
+}
+
+
+def named_reader(name: str) -> Callable[[str, Path | None], Pool] | None:
+    if name.startswith(TORCHVISION_PREFIX):
+        return partial(_torchvision, name.removeprefix(TORCHVISION_PREFIX))
+    letters = name.casefold().replace("-", "").replace("_", "")
+    return next((s.read for key, s in NAMED_SETS.items() if key.replace("-", "") == letters), None)

@@ -1,0 +1,133 @@
+"""A labelled pool: images or features, in a form that no longer shows how they were stored."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PurePath
+from typing import Any, Self
+
+import numpy as np
+
+from fewshot_uq.errors import InputError
+
+
+@dataclass(frozen=True, slots=True)
+class StoredImage:
+    name: str  # for messages
+    fetch: Callable[[], bytes | np.ndarray]  # an encoded file, or uint8 pixels (H, W[, C])
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Rows with a class each. Classes are in natural order of their names."""
+
+    items: np.ndarray  # features (n, D) float32, or (n,) of StoredImage
+    labels: np.ndarray  # (n,) positions in `classes`
+    classes: tuple[str, ...]
+    positions: np.ndarray  # (n,) where each row stood when it was read
+    form: str  # what was found, in words
+    split: str | None = None  # how the classes were chosen, once they have been
+    facts: dict[str, Any] = field(default_factory=dict)  # what is known of the features' making
+
+    @property
+    def has_images(self) -> bool:
+        return self.items.dtype == object
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.classes))
+
+    def take(self, rows: np.ndarray) -> Self:
+        """These rows, without the classes that are left empty."""
+        present, labels = np.unique(self.labels[rows], return_inverse=True)
+        classes = tuple(self.classes[label] for label in present)
+        items, positions = self.items[rows], self.positions[rows]
+        return replace(self, items=items, labels=labels, classes=classes, positions=positions)
+
+    def with_classes(self, names: Iterable[str], split: str) -> Self:
+        wanted = set(names)
+        is_kept = np.array([name in wanted for name in self.classes])
+        pool = self if is_kept.all() else self.take(np.flatnonzero(is_kept[self.labels]))
+        return replace(pool, split=split)
+
+    def cut_to_smallest_class(self) -> Self:
+        """The first rows of every class, as many as the smallest class has."""
+        size = self.class_sizes.min()
+        rows = [np.flatnonzero(self.labels == label)[:size] for label in range(len(self.classes))]
+        return self.take(np.sort(np.concatenate(rows)))
+
+
+def natural_key(text: str) -> tuple[list[int | str], str]:
+    """Sorts img2 before img10, and alike on every system."""
+    text = unicodedata.normalize("NFC", text)
+    parts = re.split(r"([0-9]{1,100})", text.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], text
+
+
+def class_name(label: object) -> str:
+    value = label.item() if hasattr(label, "item") else label
+    if isinstance(value, bytes):
+        value = value.decode(errors="replace")
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return unicodedata.normalize("NFC", str(value))
+
+
+def _encode(
+    labels: Iterable[object], count: int, where: object
+) -> tuple[np.ndarray, tuple[str, ...]]:
+    if len(shape := getattr(labels, "shape", [0])) != 1:
+        raise InputError(f"{where}: labels have shape {tuple(shape)}. Give one class for each row.")
+    values = labels.tolist() if hasattr(labels, "tolist") else list(labels)
+    if len(values) != count:
+        raise InputError(f"{where} has {count} rows but {len(values)} labels.")
+    if not count:
+        raise InputError(f"{where} holds no images or features.")
+    for row, value in enumerate(values):
+        if value is None or (isinstance(value, float) and not value.is_integer()):
+            raise InputError(f"{where}: the label of row {row} is {value}, which is not a class.")
+    names = [class_name(value) for value in values]
+    classes = tuple(sorted(set(names), key=natural_key))
+    position = {name: index for index, name in enumerate(classes)}
+    return np.array([position[name] for name in names]), classes
+
+
+def image_pool(
+    images: Sequence[StoredImage], labels: Iterable[object], form: str, where: object
+) -> Pool:
+    """Images ordered by class, and within a class as given."""
+    items = np.fromiter(images, object, len(images))
+    pool = Pool(items, *_encode(labels, len(items), where), np.arange(len(items)), form)
+    return pool.take(np.argsort(pool.labels, kind="stable"))
+
+
+def by_file_name(path: PurePath) -> tuple[object, ...]:
+    """The order of named images in a class: the same however they were listed or encoded."""
+    return natural_key(path.stem), natural_key(path.as_posix())
+
+
+def file_pool(files: Iterable[tuple[Path, object]], form: str, where: object) -> Pool:
+    """Images from (file, label) pairs."""
+    ordered = sorted(files, key=lambda pair: by_file_name(pair[0]))
+    images = [StoredImage(str(path), path.read_bytes) for path, _ in ordered]
+    return image_pool(images, [label for _, label in ordered], form, where)
+
+
+def feature_pool(features: Any, labels: Iterable[object], form: str, where: object) -> Pool:
+    """Features in the order given, so that row numbers keep their meaning."""
+    try:
+        with np.errstate(over="ignore"):
+            rows = np.require(features, np.float32, ["C", "W"])
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{where}: features must be rows of numbers, all of one width.") from error
+    if rows.ndim < 2 or not rows.shape[1] or any(size != 1 for size in rows.shape[2:]):
+        raise InputError(f"{where}: features have shape {rows.shape}, not (rows, width).")
+    rows = rows.reshape(rows.shape[:2])
+    pool = Pool(rows, *_encode(labels, len(rows), where), np.arange(len(rows)), form)
+    if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):
+        raise InputError(
+            f"{where}: {len(bad)} of {len(rows)} rows hold NaN or infinity; the first is row "
+            f"{bad[0]}, of class '{pool.classes[pool.labels[bad[0]]]}'. Extract them again."
+        )
+    return pool

@@ -1,0 +1,49 @@
+"""A head as the user names it: `iedl`, or `iedl(lambda1=0.05)`, or a mapping in a config."""
+
+import re
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from fewshot_uq.options import Options, Text
+
+
+def _parse(text: str) -> dict[str, Any]:
+    match = re.fullmatch(r"([^()]+)\((.*)\)", text.strip())
+    if match is None:
+        return {"head": text}
+    options: dict[str, str] = {}
+    for item in filter(str.strip, match[2].split(",")):
+        key, equals, value = map(str.strip, item.partition("="))
+        if not equals or key in options:
+            raise ValueError(f"in '{text}', write each option once, as name=value.")
+        options[key] = value
+    return options | {"head": match[1]}
+
+
+class HeadSpec(Options):
+    head: Text
+    name: Text | None = None  # in results; by default the head with the options given
+    options: dict[str, Any] = Field(default_factory=dict)
+    code: Annotated[Any, Field(exclude=True, repr=False)] = None  # set when given as an object
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_shorthand(cls, value: Any) -> Any:
+        if isinstance(value, cls):
+            return value
+        value = _parse(value) if isinstance(value, str) else value
+        value = dict(value) if isinstance(value, dict) else {"head": value}
+        head = value.get("head")
+        if head is not None and not isinstance(head, str):
+            value |= {"head": f"<{getattr(head, '__name__', type(head).__name__)}>", "code": head}
+            if isinstance(head, Options):
+                value = head.model_dump(exclude_unset=True) | value
+        beside = {key: value.pop(key) for key in list(value) if key not in cls.model_fields}
+        return {"options": beside} | value if "options" not in value else value | beside
+
+    @property
+    def label(self) -> str:
+        options = ", ".join(f"{key}={value}" for key, value in sorted(self.options.items()))
+        head = self.head.rpartition(":")[2].strip("<>")
+        return self.name or (f"{head}({options})" if options else head)

@@ -1,0 +1,1 @@
+"""Metrics of many episodes at once. An undefined value is NaN, never zero."""

@@ -1,0 +1,40 @@
+"""The base of everything that users configure: frozen, checked, and strict about unknown keys."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
+
+from fewshot_uq.errors import InputError, suggestion
+
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, value: Any) -> Any:
+        known = [name for name, field in cls.model_fields.items() if not field.exclude]
+        for key in value if isinstance(value, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), known)}")
+        return value
+
+    @classmethod
+    def checked(cls, values: Any, where: str) -> Self:
+        """An instance, or an `InputError` about the first thing that is wrong."""
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            key = ".".join(part for part in problem["loc"] if str(part).isidentifier())  # type: ignore[misc]
+            if problem["type"] == "missing":
+                raise InputError(f"{where}: '{key}' is missing.") from error
+            if problem["type"] == "value_error":
+                detail = str(problem["ctx"]["error"])
+            else:
+                detail = f"{problem['msg'].removeprefix('Input ')}, not {problem['input']!r:.80}."
+            raise InputError(f"{where}: {key + ': ' if key else ''}{detail}") from error

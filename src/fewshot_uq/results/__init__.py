@@ -1,0 +1,1 @@
+"""The results folder: what a run stores, and reading it back."""

@@ -1,0 +1,54 @@
+"""Claiming a results folder for a run, and closing it with a summary."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from fewshot_uq.errors import InputError, listed
+from fewshot_uq.files import write_text
+from fewshot_uq.results.pieces import missing_episodes
+from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
+from fewshot_uq.results.summary import as_csv, summarise
+
+_OUR_NAMES = ("config.yaml", "summary.csv", "metrics")
+
+
+def check_usable(folder: Path) -> None:
+    """Refuse a folder where a run would overwrite files that it did not write."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give a folder as --out.")
+    taken = [name for name in _OUR_NAMES if (folder / name).exists()]
+    if taken and not (folder / FILE_NAME).exists():
+        raise InputError(
+            f"{folder} is not a results folder, yet holds {listed(taken)}. Choose another --out."
+        )
+
+
+def claim(folder: Path, provenance: Provenance, config_text: str) -> None:
+    """Record a run in the folder, unless that holds a different experiment."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):
+        check_usable(folder)
+        if (folder / FILE_NAME).exists():
+            stored = read_provenance(folder)
+            if differences := list(stored.differences(provenance)):
+                raise InputError(
+                    f"{folder} holds a different experiment: {'; '.join(differences[:4])}. "
+                    "Choose another --out."
+                )
+            provenance = stored.merged(provenance)
+        provenance.write(folder)
+        write_text(folder / "config.yaml", config_text)
+
+
+def write_summary(folder: Path) -> None:
+    """Summarise the folder's finished cells, if it has any."""
+    with FileLock(folder / ".lock"):
+        provenance = read_provenance(folder)
+        finished = {
+            cell: count
+            for cell, count in provenance.counts.items()
+            if not missing_episodes([folder], cell, count).any()
+        }
+        if finished:
+            write_text(folder / "summary.csv", as_csv(summarise([folder], provenance, finished)))

@@ -1,0 +1,110 @@
+"""Per-episode metrics on disk: for each cell, files that hold a stretch of episodes each."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fewshot_uq.errors import InputError, first_line
+from fewshot_uq.files import replacing, text_digest
+from fewshot_uq.metrics.catalogue import Column
+from fewshot_uq.sampling.episodes import setting_name
+
+GROUP = 10  # episodes that share a solver run, so a stored group is of use only whole
+
+
+class Cell(NamedTuple):
+    backbone: str
+    head: str
+    n_way: int
+    n_shot: int
+
+    @property
+    def setting(self) -> str:
+        return setting_name(self.n_way, self.n_shot)
+
+    @property
+    def folder_name(self) -> str:
+        """Readable, safe on any file system, and distinct for distinct names."""
+        words = re.sub(r"[^a-z0-9]+", "-", f"{self.backbone[:30]} {self.head[:30]}".lower())
+        return f"{self.setting}-{words.strip('-')}-{text_digest(self.backbone, self.head)[:8]}"
+
+    def __str__(self) -> str:
+        return f"{self.head} at {self.n_way}-way {self.n_shot}-shot on {self.backbone}"
+
+
+@dataclass(frozen=True)
+class Piece:
+    """The metrics of consecutive episodes."""
+
+    episodes: range
+    columns: list[Column]
+    values: np.ndarray  # (episodes, columns), fractions; NaN where undefined or the fit failed
+
+    @classmethod
+    def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
+        episodes = range(pieces[0].episodes.start, pieces[-1].episodes.stop)
+        return cls(episodes, pieces[0].columns, np.concatenate([piece.values for piece in pieces]))
+
+
+def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
+    name = f"{piece.episodes.start:07}-{piece.episodes.stop:07}.npz"
+    with replacing(folder / "metrics" / cell.folder_name / name) as file:
+        np.savez(file, columns=json.dumps(piece.columns), values=piece.values)
+
+
+def _read_piece(path: Path, episodes: range) -> Piece:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            columns = [Column(*column) for column in json.loads(str(file["columns"]))]
+            piece = Piece(episodes, columns, file["values"])
+        if piece.values.shape != (len(episodes), len(columns)):
+            raise ValueError("its size does not match its name")
+    except Exception as error:
+        raise InputError(
+            f"{path} is damaged ({first_line(error)}). Delete it and repeat the run's command."
+        ) from error
+    return piece
+
+
+def usable_pieces(
+    folders: Sequence[Path], cell: Cell, count: int
+) -> list[tuple[Path, range, range]]:
+    """Each stored file, its episodes, and those of them that serve a run of `count` episodes."""
+    found = []
+    for folder in folders:
+        for path in sorted((folder / "metrics" / cell.folder_name).glob("*.npz")):
+            if match := re.fullmatch(r"([0-9]+)-([0-9]+)", path.stem):
+                start, stop = int(match[1]), int(match[2])
+                end = stop if stop == count else min(stop, count) // GROUP * GROUP
+                if start < end:
+                    found.append((path, range(start, stop), range(start, end)))
+    return found
+
+
+def missing_episodes(folders: Sequence[Path], cell: Cell, count: int) -> np.ndarray:
+    """(count,) bool."""
+    is_missing = np.ones(count, bool)
+    for _, _, usable in usable_pieces(folders, cell, count):
+        is_missing[usable.start : usable.stop] = False
+    return is_missing
+
+
+def read_cell(folders: Sequence[Path], cell: Cell, count: int) -> Piece:
+    """The first `count` episodes, none of which may be missing."""
+    whole = None
+    for path, stored, usable in usable_pieces(folders, cell, count):
+        piece = _read_piece(path, stored)
+        whole = whole or Piece(range(count), piece.columns, np.empty((count, len(piece.columns))))
+        if piece.columns != whole.columns:
+            raise InputError(
+                f"{path} holds other metrics than its neighbours. Delete it and rerun."
+            )
+        whole.values[usable.start : usable.stop] = piece.values[: len(usable)]
+    if whole is None or missing_episodes(folders, cell, count).any():
+        raise InputError(f"{folders[0]} lacks episodes of {cell}. Repeat the run's command.")
+    return whole

@@ -1,0 +1,91 @@
+"""`provenance.json`: what a results folder holds and how it was made."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from fewshot_uq.errors import InputError
+from fewshot_uq.files import read_text, write_text
+from fewshot_uq.results.pieces import Cell
+
+RESULTS_FORMAT = 1
+FILE_NAME = "provenance.json"
+
+Facts = dict[str, Any]
+
+
+class PlannedCell(BaseModel):
+    backbone: str
+    head: str
+    n_way: int
+    n_shot: int
+    n_episodes: int
+
+
+class Provenance(BaseModel):
+    format_version: int = RESULTS_FORMAT
+    experiment: Facts  # the same for everything in one folder
+    data: Facts  # descriptions of the `id` set and of each `ood` set
+    backbones: dict[str, Facts]
+    heads: dict[str, Facts]
+    settings: dict[str, Facts]  # where each setting's episodes come from
+    episode_fingerprints: dict[str, dict[str, Facts]]  # by setting, then by episode count
+    cells: list[PlannedCell]
+    runs: list[Facts]  # each command that worked on the folder: config, versions, device
+
+    @property
+    def counts(self) -> dict[Cell, int]:
+        return {Cell(c.backbone, c.head, c.n_way, c.n_shot): c.n_episodes for c in self.cells}
+
+    def differences(self, other: "Provenance") -> Iterator[str]:
+        """What keeps the two from being one experiment."""
+        yield from _differences(self.experiment, other.experiment, "")
+        for kind in ("backbones", "heads", "settings"):
+            mine, theirs = getattr(self, kind), getattr(other, kind)
+            for name in mine:
+                if name in theirs:
+                    yield from _differences(mine[name], theirs[name], f"{kind[:-1]} '{name}' ")
+
+    def merged(self, later: "Provenance") -> "Provenance":
+        counts = self.counts | later.counts
+        fingerprints = self.episode_fingerprints | {
+            setting: self.episode_fingerprints.get(setting, {}) | by_count
+            for setting, by_count in later.episode_fingerprints.items()
+        }
+        return Provenance(
+            experiment=later.experiment,
+            data=later.data,
+            backbones=self.backbones | later.backbones,
+            heads=self.heads | later.heads,
+            settings=self.settings | later.settings,
+            episode_fingerprints=fingerprints,
+            cells=[PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in counts.items()],
+            runs=self.runs + later.runs,
+        )
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / FILE_NAME, json.dumps(self.model_dump(), indent=1) + "\n")
+
+
+def _differences(stored: Any, asked: Any, what: str) -> Iterator[str]:
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        for key in stored | asked:
+            yield from _differences(stored.get(key), asked.get(key), f"{what}{key} ")
+    elif json.dumps(stored) != json.dumps(asked):
+        yield f"{what}is {json.dumps(stored)} there and {json.dumps(asked)} here"
+
+
+def read_provenance(folder: Path) -> Provenance:
+    path = folder / FILE_NAME
+    if not path.is_file():
+        raise InputError(f"{folder} is not a results folder: it has no {FILE_NAME}.")
+    try:
+        content = json.loads(read_text(path))
+        if content["format_version"] > RESULTS_FORMAT:
+            raise InputError(f"{folder} was written by a newer fewshot-uq. Upgrade to read it.")
+        return Provenance.model_validate(content)
+    except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{path} is damaged. Restore it, or run again in a new folder.") from error

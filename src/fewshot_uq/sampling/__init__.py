@@ -1,0 +1,1 @@
+"""Episodes as row numbers: drawing them, storing them and replaying them."""

@@ -1,0 +1,61 @@
+"""The shape of an episode, and a run of episodes as arrays."""
+
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from fewshot_uq.errors import InputError
+
+MAX_EPISODE_IMAGES = 50_000  # N (K + Q)
+MAX_SUPPORT_LOGITS = 1_000_000  # N^2 K, which the solver's memory grows with
+
+
+class Setting(NamedTuple):
+    n_way: int
+    n_shot: int
+    n_query: int
+
+    @property
+    def name(self) -> str:
+        return setting_name(self.n_way, self.n_shot)
+
+    def __str__(self) -> str:
+        return f"{self.n_way}-way {self.n_shot}-shot"
+
+
+def setting_name(n_way: int, n_shot: int) -> str:
+    return f"{n_way}w{n_shot}s"
+
+
+def parse_setting_name(name: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"([0-9]+)w([0-9]+)s", name)
+    return (int(match[1]), int(match[2])) if match else None
+
+
+def make_setting(n_way: int, n_shot: int, n_query: int | None = None) -> Setting:
+    """By default with the published protocol's max(15, K) queries a class."""
+    setting = Setting(n_way, n_shot, n_query or max(15, n_shot))
+    images = n_way * (n_shot + setting.n_query)
+    if images > MAX_EPISODE_IMAGES or n_way**2 * n_shot > MAX_SUPPORT_LOGITS:
+        raise InputError(
+            f"{setting} episodes are past the limits of {MAX_EPISODE_IMAGES:,} images an episode "
+            f"and {MAX_SUPPORT_LOGITS:,} for ways x ways x shots. Use fewer ways or shots."
+        )
+    return setting
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """Row numbers. An image's label is its position on the N axis."""
+
+    support: np.ndarray  # (E, N, K) into the in-distribution pool
+    query: np.ndarray  # (E, N, Q) into the same
+    ood: tuple[np.ndarray, ...]  # for each OOD set, (E, n) into its pool
+
+    def __len__(self) -> int:
+        return len(self.support)
+
+    def __getitem__(self, part: slice) -> "Episodes":
+        return Episodes(self.support[part], self.query[part], tuple(x[part] for x in self.ood))

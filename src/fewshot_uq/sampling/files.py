@@ -1,0 +1,158 @@
+"""Episode files, `<N>w<K>s.npz`: writing them, and checking them against the data on replay."""
+
+import csv
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+
+from fewshot_uq.errors import InputError, first_line, listed
+from fewshot_uq.files import replacing, text_digest, write_text
+from fewshot_uq.progress import log
+from fewshot_uq.sampling.episode_set import EpisodeSet, ood_keys
+from fewshot_uq.sampling.episodes import make_setting, parse_setting_name, setting_name
+from fewshot_uq.sampling.sampler import Layout
+
+EPISODES_FORMAT = 1
+
+
+def stored_settings(folder: Path) -> list[tuple[int, int]]:
+    """The (N, K) that a folder has files for."""
+    found = sorted(filter(None, (parse_setting_name(path.stem) for path in folder.glob("*.npz"))))
+    if not found:
+        raise InputError(f"{folder} is not a folder with episode files such as 5w1s.npz.")
+    return found
+
+
+def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
+    episodes, keys = episode_set.take(range(episode_set.count)), episode_set.ood_keys
+    arrays = {"support": episodes.support, "query": episodes.query}
+    arrays |= dict(zip(keys, episodes.ood, strict=True))
+    layouts = zip(["support", *keys], [episode_set.inside, *episode_set.ood], strict=True)
+    header = {
+        "format_version": EPISODES_FORMAT,
+        "origin": episode_set.origin,
+        "seed": episode_set.seed,
+        "layouts": {key: layout.fingerprint for key, layout in layouts},
+    }
+    path = folder / f"{episode_set.setting.name}.npz"
+    if path.exists():
+        stored = _load(path)
+        if not all(np.array_equal(stored.get(key, []), rows) for key, rows in arrays.items()):
+            raise InputError(f"{path} already holds other episodes. Choose another --out.")
+        return path
+    with replacing(path) as file:
+        small = {key: rows.astype(np.int32) for key, rows in arrays.items()}
+        np.savez_compressed(file, allow_pickle=False, fewshot_uq=json.dumps(header), **small)
+    return path
+
+
+def write_rows(path: Path, layout: Layout, names: list[str]) -> None:
+    """What each row number stands for, for other code that replays the episodes."""
+    text = io.StringIO()
+    rows = zip(
+        range(len(names)), (layout.classes[label] for label in layout.labels), names, strict=True
+    )
+    csv.writer(text, lineterminator="\n").writerows([("row", "class", "image"), *rows])
+    write_text(path, text.getvalue())
+
+
+def _load(path: Path) -> dict[str, np.ndarray]:
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            return dict(file)
+    except Exception as error:
+        raise InputError(f"{path} is not a whole .npz file ({first_line(error)}).") from error
+
+
+def _check_rows(path: Path, key: str, rows: np.ndarray, count: int, layout: Layout) -> None:
+    axes = 3 if key in ("support", "query") else 2
+    if rows.dtype.kind not in "iu" or rows.ndim != axes or len(rows) != count or not rows.size:
+        raise InputError(
+            f"{path}: '{key}' must hold whole numbers on {axes} axes, with {count} episodes on "
+            f"the first, not {rows.dtype} of shape {rows.shape}."
+        )
+    if rows.min() < 0 or rows.max() >= len(layout.labels):
+        raise InputError(
+            f"{path}: '{key}' points to row {rows.min() if rows.min() < 0 else rows.max()}, but "
+            f"{layout.name} has rows 0 to {len(layout.labels) - 1}. Use the data it was made for."
+        )
+
+
+def _has_repeats(rows: np.ndarray) -> np.ndarray:
+    return (np.diff(np.sort(rows.reshape(len(rows), -1).astype(np.int64))) == 0).any(1)
+
+
+def _check_meaning(path: Path, arrays: dict[str, np.ndarray], inside: Layout) -> None:
+    rows = np.concatenate([arrays["support"], arrays["query"]], axis=2, dtype=np.int64)
+    labels = inside.labels[rows]
+    faults = {
+        "mixes classes under one label": (labels != labels[:, :, :1]).any((1, 2)),
+        "has one class under two labels": _has_repeats(labels[:, :, 0]),
+        "uses an image twice": _has_repeats(rows),
+    }
+    if "held_out" in arrays:
+        held_out = inside.labels[arrays["held_out"]]
+        faults["holds out one of its own classes"] = (held_out[:, None] == labels[:, :, :1]).any(
+            (1, 2)
+        )
+    for fault, episodes in faults.items():
+        if episodes.any():
+            raise InputError(
+                f"{path}: on {inside.name}, episode {episodes.argmax()} {fault}. "
+                "Use the data that the file was made for, in the same row order."
+            )
+
+
+def read_episodes(
+    folder: Path,
+    n_way: int,
+    n_shot: int,
+    count: int | None,
+    seed: int,
+    inside: Layout,
+    ood: tuple[Layout, ...],
+) -> EpisodeSet:
+    """The file's first `count` episodes, or all. OOD sets that it lacks are drawn with `seed`."""
+    path = folder / f"{setting_name(n_way, n_shot)}.npz"
+    if not path.is_file():
+        present = listed(setting_name(*setting) for setting in stored_settings(folder))
+        raise InputError(
+            f"{path} does not exist. The folder has {present}: set --ways and --shots."
+        )
+    stored = _load(path)
+    header = json.loads(str(stored.pop("fewshot_uq", "{}")))
+    if header.get("format_version", EPISODES_FORMAT) > EPISODES_FORMAT:
+        raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
+    if not {"support", "query"} <= set(stored):
+        raise InputError(f"{path} needs the arrays support and query, but has {listed(stored)}.")
+
+    layouts = {"support": inside, "query": inside} | dict(
+        zip(ood_keys(inside, ood), ood, strict=True)
+    )
+    arrays, available = {}, len(np.atleast_1d(stored["support"]))
+    for key, layout in layouts.items():
+        if key not in stored:
+            log.info("%s has no '%s' rows: drawing them from %s.", path.name, key, layout.name)
+            continue
+        _check_rows(path, key, stored[key], available, layout)
+        if header.get("layouts", {}).get(key, layout.fingerprint) != layout.fingerprint:
+            raise InputError(
+                f"{path} was made for other classes or class sizes than {layout.name}'s."
+            )
+        arrays[key] = stored[key]
+    if (
+        arrays["support"].shape[1:] != (n_way, n_shot)
+        or arrays["query"].shape[1] != n_way
+        or n_way < 2
+    ):
+        raise InputError(
+            f"{path} does not hold {n_way}-way {n_shot}-shot episodes of 2 ways or more."
+        )
+    if count is not None and count > available:
+        raise InputError(f"{path} has {available} episodes, not {count}. Lower or drop --episodes.")
+    _check_meaning(path, arrays, inside)
+    setting = make_setting(n_way, n_shot, arrays["query"].shape[2])
+    content = text_digest([(key, rows.astype("<i4").tobytes()) for key, rows in arrays.items()])
+    return EpisodeSet(setting, count or available, seed, inside, ood, f"file {content}", arrays)
