@@ -21,7 +21,7 @@ from fewshot_uq.threads import ordered_map
 
 BLOCK = 256  # images a cache file, and so the most that an interruption loses
 _CACHE_FORMAT = 1
-_CPU_BATCH_PIXELS = 8 * 224**2  # small enough for the activations to stay in the processor's cache
+_CPU_BATCH_PIXELS = 10 * 224**2  # small enough for the activations to stay in the processor's cache
 
 
 def _batch_size(backbone: Backbone, device: torch.device) -> int:
@@ -54,7 +54,7 @@ def _computed_blocks(
     prepared = ordered_map(
         prepare, (b for block in batches for b in block), torch.get_num_threads()
     )
-    backbone.module.to(device)
+    backbone.module.to(device, memory_format=backbone.memory_format)  # type: ignore[call-overload]
     with closing(prepared):  # type: ignore[type-var]
         for block in batches:
             yield np.concatenate([_forward(backbone, next(prepared), device) for _ in block])

@@ -58,8 +58,8 @@ def episode_sets(config: Config, inputs: Inputs) -> list[EpisodeSet]:
         if config.sampler == "learn2learn":
             sets = list(map(sampled_by_learn2learn, sets))
     for n_way, _, n_query in (episode_set.setting for episode_set in sets):
-        if config.queries not in (None, n_query) or (config.ways or (n_way,)).count(n_way) == 0:
+        if config.queries not in (None, n_query) or n_way not in (config.ways or [n_way]):
             raise InputError(
-                f"The episodes given have {n_way} ways and {n_query} queries. Drop ways and queries."
+                f"These episodes have {n_way} ways and {n_query} queries. Do not set others."
             )
     return sets

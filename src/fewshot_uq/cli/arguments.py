@@ -52,7 +52,8 @@ def _add_backbone(parser: argparse.ArgumentParser) -> Any:
         "--backbone",
         metavar="NAME",
         action="append",
-        help="a timm or Hugging Face name, file.py:factory or package:factory (default: resnet18.a1_in1k)",
+        help="a timm or Hugging Face name, file.py:factory or package:factory "
+        "(default: resnet18.a1_in1k)",
     )
     add("--checkpoint", metavar="FILE", action="append", help="your weights for the backbone")
     add("--checkpoint-key", metavar="KEY", help="which network, if the checkpoint has several")

@@ -85,8 +85,12 @@ def _encode(
     if not count:
         raise InputError(f"{where} holds no images or features.")
     for row, value in enumerate(values):
-        if value is None or (isinstance(value, float) and not value.is_integer()):
-            raise InputError(f"{where}: the label of row {row} is {value}, which is not a class.")
+        if (
+            value is None
+            or getattr(value, "ndim", isinstance(value, list))
+            or (isinstance(value, float) and not value.is_integer())
+        ):
+            raise InputError(f"{where}: the label of row {row} is {value!s:.40}, not a class.")
     names = [class_name(value) for value in values]
     classes = tuple(sorted(set(names), key=natural_key))
     position = {name: index for index, name in enumerate(classes)}

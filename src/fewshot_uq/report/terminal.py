@@ -40,7 +40,8 @@ def _notes(summary: pd.DataFrame, provenance: Provenance) -> Iterator[str]:
         if row.metric == "accuracy" and row.n_failed:
             yield f"{cell}: {row.n_failed:,} non-finite fit(s) are left out."
         if row.n_undefined:
-            yield f"{cell}: {METRICS[row.metric].title} is undefined in {row.n_undefined:,} episode(s), left out."
+            title = METRICS[row.metric].title
+            yield f"{cell}: {title} is undefined in {row.n_undefined:,} episode(s), left out."
 
 
 def terminal_table(summary: pd.DataFrame, provenance: Provenance, show_published: bool) -> str:
@@ -62,7 +63,8 @@ def terminal_table(summary: pd.DataFrame, provenance: Provenance, show_published
     notes = list(_notes(shown, provenance))
     if not is_published and show_published:
         notes.append(
-            "The md5 sums are not those of the authors' feature files: the published figures are not comparable."
+            "The md5 sums are not those of the authors' feature files: "
+            "the published figures are not comparable."
         )
     first = 0 if shown.backbone.nunique() > 1 else 1
     table = tabulate([row[first:] for row in rows], header[first:], disable_numparse=True)

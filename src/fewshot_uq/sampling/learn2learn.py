@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from fewshot_uq.errors import InputError
+from fewshot_uq.errors import InputError, first_line
 from fewshot_uq.files import text_digest
 from fewshot_uq.progress import progress_bar
 from fewshot_uq.sampling.episode_set import EpisodeSet
@@ -52,6 +52,11 @@ def _tasks(taskset: Any, key: tuple[int, ...], count: int) -> Iterator[list[int]
             random.seed(repr((*key, episode)))
             try:
                 description = taskset.sample_task_description()
+            except (TypeError, ValueError) as error:
+                raise InputError(
+                    f"learn2learn could not draw a task ({first_line(error)}). On Python 3.11 and "
+                    "later NWays must come first; FusedNWaysKShots can filter labels too."
+                ) from error
             finally:
                 random.setstate(state)
             yield [item.index for item in description or ()]

@@ -70,7 +70,7 @@ def _per_class_pool(content: Mapping[str, Any], kind: str, where: object) -> Poo
         is_rows = all(len(rows) == 0 or np.ndim(rows[0]) > 0 for rows in content.values())
     except (TypeError, KeyError, ValueError):
         is_rows = False
-    if not is_rows or set(map(str.casefold, content)) & set(_ROW_KEYS):
+    if not is_rows or set(map(str.casefold, content)) & set(_ROW_KEYS) - {"x"}:
         raise InputError(
             f"{where} holds {listed(content)}. It needs 'features' (or 'images') and 'labels', "
             "or else one array of rows for each class."
@@ -92,7 +92,8 @@ def content_pool(content: Any, kind: str, where: object) -> Pool:
         return _class_dict_pool(content, where)
     rows = next((folded[key] for key in _ROW_KEYS if key in folded), None)
     labels = next((folded[key] for key in _LABEL_KEYS if key in folded), None)
-    if rows is None or labels is None:
+    are_classes = "y" in folded and len(folded) > 2 and np.ndim(folded["y"]) > 1  # an alphabet
+    if rows is None or labels is None or are_classes:
         return _per_class_pool(content, kind, where)
     return rows_pool(rows, _named_labels(labels, folded, where), kind, where)
 

@@ -1,0 +1,69 @@
+"""Small data sets and models for the tests."""
+
+import io
+import subprocess
+import sys
+
+import numpy as np
+from PIL import Image
+from torch import nn
+
+
+def blobs(seed=0, classes=8, size=30, width=24, spread=0.8):
+    """Non-negative features in clusters that overlap a little, and their labels."""
+    rng = np.random.default_rng(seed)
+    labels = np.repeat(np.arange(classes), size)
+    rows = rng.normal(size=(classes, width))[labels] + spread * rng.normal(
+        size=(len(labels), width)
+    )
+    return np.maximum(rows, 0).astype(np.float32), labels
+
+
+def pictures(classes, size=5, pixels=12, seed=0):
+    """For each class, images (size, pixels, pixels, 3): noise around a colour of its own."""
+    rng = np.random.default_rng(seed)
+    shape = (size, pixels, pixels, 3)
+    return {
+        name: (rng.integers(0, 156, 3) + rng.integers(0, 100, shape)).astype(np.uint8)
+        for name in classes
+    }
+
+
+def encoded(image, kind="PNG", **options):
+    file = io.BytesIO()
+    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_folders(root, by_class):
+    for name, images in by_class.items():
+        (root / name).mkdir(parents=True)
+        for index, image in enumerate(images):
+            (root / name / f"{index}.png").write_bytes(encoded(image))
+    return root
+
+
+def tiny_network():
+    return nn.Sequential(nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.ReLU(), nn.Dropout(0.5))
+
+
+def flags(settings):
+    arguments = []
+    for key, value in settings.items():
+        for item in value if isinstance(value, list) else [value]:
+            arguments += [f"--{key.replace('_', '-')}", *([] if item is True else [str(item)])]
+    return arguments
+
+
+def start(*arguments, **settings):
+    """The command line in a process of its own."""
+    command = [sys.executable, "-m", "fewshot_uq", *map(str, arguments), *flags(settings)]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def snapshot(folder):
+    return {
+        path: path.read_bytes()
+        for path in folder.rglob("*")
+        if path.is_file() and path.name != ".lock"
+    }
