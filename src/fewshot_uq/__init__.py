@@ -11,13 +11,19 @@ from fewshot_uq.version import __version__
 
 if TYPE_CHECKING:
     from fewshot_uq.api import load_results, run
+    from fewshot_uq.classifier import FewShotClassifier
+    from fewshot_uq.heads.base import Head, Prediction, Task
     from fewshot_uq.heads.registry import list_heads
     from fewshot_uq.metrics.ranking import aupr, auroc
     from fewshot_uq.report.results import Results
 
 __all__ = [
+    "FewShotClassifier",
+    "Head",
     "InputError",
+    "Prediction",
     "Results",
+    "Task",
     "__version__",
     "aupr",
     "auroc",
@@ -28,6 +34,10 @@ __all__ = [
 
 # Imported on first use, so that the command line can answer without loading torch.
 _MODULE_OF = {
+    "FewShotClassifier": "classifier",
+    "Head": "heads.base",
+    "Prediction": "heads.base",
+    "Task": "heads.base",
     "Results": "report.results",
     "aupr": "metrics.ranking",
     "auroc": "metrics.ranking",

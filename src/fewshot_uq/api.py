@@ -3,22 +3,25 @@
 import shutil
 import tempfile
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
-from torch import nn
+from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from fewshot_uq.benchmark.config_files import load_config
 from fewshot_uq.benchmark.plan import make_plan
 from fewshot_uq.benchmark.runner import run_plan
+from fewshot_uq.executors import open_executor
+from fewshot_uq.heads.base import Head
 from fewshot_uq.report.results import Results
 from fewshot_uq.results.folder import check_usable
+from fewshot_uq.results.shards import WHOLE, Shard
 
 Data: TypeAlias = str | Path | tuple[Any, Any] | Dataset[Any] | Mapping[Any, Any]
 Model: TypeAlias = str | nn.Module | Mapping[str, Any]
-Method: TypeAlias = str | Mapping[str, Any]
+Method: TypeAlias = str | Head | type[Head] | Callable[..., Tensor] | Mapping[str, Any]
 
 
 class Settings(TypedDict, total=False):
@@ -26,6 +29,7 @@ class Settings(TypedDict, total=False):
 
     id: Data
     ood: Data | Sequence[Data]
+    outliers: Data
     data_root: str | Path
     skip_corrupt: bool
     equal_class_sizes: bool
@@ -41,7 +45,7 @@ class Settings(TypedDict, total=False):
     sampler: Literal["standard", "learn2learn"]
     episodes_from: str | Path
     heads: Method | Sequence[Method]
-    protocol: Literal["paper"]
+    protocol: Literal["paper", "converged"]
     solver: Literal["auto", "torch"]
     precision: Literal["float32", "float64"]
     device: str
@@ -49,21 +53,30 @@ class Settings(TypedDict, total=False):
 
 
 def run(
-    config: str | Path | None = None, *, out: str | Path | None = None, **settings: Unpack[Settings]
+    config: str | Path | None = None,
+    *,
+    out: str | Path | None = None,
+    shard: str | None = None,
+    ray: str | None = None,
+    **settings: Unpack[Settings],
 ) -> Results:
     """Run a benchmark. `settings` override `config`, a YAML file or a ready config's name.
 
     Without `out`, the results folder is temporary and lasts as long as the object returned.
-    Raises `InputError` for a mistake in the settings or the data.
+    `shard` is "I/N", and `ray` the address of a Ray cluster. Raises `InputError` for a mistake
+    in the settings or the data.
     """
-    checked = load_config(config, dict(settings))
+    checked, share = load_config(config, dict(settings)), Shard.parse(shard) if shard else WHOLE
     if out is not None:
         check_usable(Path(out).expanduser())
-    plan = make_plan(checked)
-    folder = (
-        Path(tempfile.mkdtemp(prefix="fewshot-uq-") if out is None else out).expanduser().absolute()
-    )
-    run_plan(plan, folder)
+    with open_executor(ray) as executor:
+        plan = make_plan(checked, executor)
+        folder = (
+            Path(tempfile.mkdtemp(prefix="fewshot-uq-") if out is None else out)
+            .expanduser()
+            .absolute()
+        )
+        run_plan(plan, folder, share)
     results = Results(folder, plan.counts)
     if out is None:
         weakref.finalize(results, shutil.rmtree, folder, ignore_errors=True)

@@ -31,7 +31,11 @@ def choose_device(name: str) -> torch.device:
 
 def device_name(device: torch.device) -> str:
     if device.type == "cuda":
-        return torch.cuda.get_device_name(device)
+        return (
+            torch.cuda.get_device_name(device)
+            if torch.cuda.is_available()
+            else "a Ray cluster's GPUs"
+        )
     with suppress(OSError):
         if match := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
             return match[1]

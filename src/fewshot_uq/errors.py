@@ -10,6 +10,14 @@ class InputError(ValueError):
     """A mistake in what the user supplied. The message names the cause and the remedy."""
 
 
+class MissingSplitError(InputError):
+    """A source lacks a split. Callers that asked on the user's behalf have their own remedy."""
+
+    def __init__(self, fact: str, remedy: str = "") -> None:
+        super().__init__(f"{fact} {remedy}".strip())
+        self.fact = fact
+
+
 def listed(names: Iterable[object], most: int = 8) -> str:
     """The first few names, comma-separated, and a count of the rest."""
     texts = [str(name) for name in names]

@@ -12,11 +12,13 @@ from typing import Any
 from fewshot_uq.errors import InputError, first_line, suggestion
 from fewshot_uq.files import file_digest
 
+MODULE_PREFIX = "fewshot_uq_plugin_"
+
 
 def _import_file(path: Path) -> ModuleType:
     if not path.is_file():
         raise InputError(f"{path} does not exist.")
-    name = f"fewshot_uq_plugin_{path.stem}_{file_digest(path)[:12]}"
+    name = f"{MODULE_PREFIX}{path.stem}_{file_digest(path)[:12]}"
     if name not in sys.modules:
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))  # for the file's own neighbours

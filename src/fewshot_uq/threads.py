@@ -1,9 +1,9 @@
 """Running work on threads, in order and without running far ahead."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -14,7 +14,7 @@ def ordered_map(
     jobs: Iterable[Job],
     threads: int,
     prepare_thread: Callable[[], object] | None = None,
-) -> Iterator[Result]:
+) -> Generator[Result, None, None]:
     """Like `Executor.map`, but holds two jobs a thread at most, so memory stays flat."""
     executor = ThreadPoolExecutor(threads, initializer=prepare_thread)
     pending: deque[Future[Result]] = deque()
@@ -27,3 +27,16 @@ def ordered_map(
             yield pending.popleft().result()
     finally:
         executor.shutdown(cancel_futures=True)
+
+
+class unlocked_cached_property(Generic[Result]):
+    """Before Python 3.12, `functools.cached_property` lets only one thread compute at a time."""
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        self.compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Result:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = instance.__dict__[self.compute.__name__] = self.compute(instance)
+        return value

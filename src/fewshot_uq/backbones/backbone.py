@@ -40,7 +40,12 @@ class Backbone:
     std: tuple[float, ...]
     interpolation: str
     saw_imagenet: bool
-    memory_format: torch.memory_format
+    is_library_code: bool
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        """Channels last is faster, but a user's own code may call `view`, which it breaks."""
+        return torch.channels_last if self.is_library_code else torch.contiguous_format
 
     def resized(self, image: Image.Image, resolution: tuple[int, int] | None) -> np.ndarray:
         """The whole image, uncropped, as (size, size, 3); first down to `resolution`, if given."""
@@ -118,8 +123,6 @@ def load_backbone(
     image_size = spec.image_size or image_size
     model = build_model(spec, image_size)
     images_own = min(*resolution or (), _LARGEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
-    # Faster convolutions, but users' own code may call `view`, which this layout breaks.
-    layout = torch.channels_last if model.is_library_code else torch.contiguous_format
     backbone = Backbone(
         spec,
         model.module.eval().float().cpu(),
@@ -128,7 +131,7 @@ def load_backbone(
         spec.std or model.std,
         model.interpolation,
         model.saw_imagenet,
-        layout,
+        model.is_library_code,
     )
     _ = backbone.fingerprint, backbone.probe
     return backbone

@@ -2,26 +2,28 @@
 
 import hashlib
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import torch
 
 from fewshot_uq.backbones.backbone import Backbone, are_alike
-from fewshot_uq.data.images import decode
+from fewshot_uq.data.images import open_image, to_rgb
 from fewshot_uq.data.pool import Pool, StoredImage
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.errors import InputError
+from fewshot_uq.executors import Executor
 from fewshot_uq.files import cache_folder, replacing, text_digest
 from fewshot_uq.progress import progress_bar
 from fewshot_uq.threads import ordered_map
 
 BLOCK = 256  # images a cache file, and so the most that an interruption loses
 _CACHE_FORMAT = 1
-_CPU_BATCH_PIXELS = 10 * 224**2  # small enough for the activations to stay in the processor's cache
+_CPU_BATCH_PIXELS = 5 * 224**2  # small enough for the activations to stay in the processor's cache
 
 
 def _batch_size(backbone: Backbone, device: torch.device) -> int:
@@ -40,24 +42,44 @@ def _forward(backbone: Backbone, pixels: np.ndarray, device: torch.device) -> np
     return backbone.features(batch).cpu().numpy()
 
 
-def _computed_blocks(
-    backbone: Backbone,
-    blocks: list[Sequence[StoredImage]],
-    resolution: tuple[int, int] | None,
-    device: torch.device,
-) -> Iterator[np.ndarray]:
-    def prepare(images: Sequence[StoredImage]) -> np.ndarray:
-        return np.stack([backbone.resized(decode(image), resolution) for image in images])
+@dataclass(frozen=True)
+class _Extraction:
+    """From a batch of images, as they are stored, to its features."""
 
-    size = _batch_size(backbone, device)
-    batches = [[block[i : i + size] for i in range(0, len(block), size)] for block in blocks]
-    prepared = ordered_map(
-        prepare, (b for block in batches for b in block), torch.get_num_threads()
+    backbone: Backbone
+    resolution: tuple[int, int] | None
+    device: torch.device | None = None
+
+    def to(self, device: torch.device) -> Self:
+        self.backbone.module.to(device, memory_format=self.backbone.memory_format)  # type: ignore[call-overload]
+        return replace(self, device=device)
+
+    def pixels(self, contents: list[bytes | np.ndarray]) -> np.ndarray:
+        images = (to_rgb(open_image(content)) for content in contents)
+        return np.stack([self.backbone.resized(image, self.resolution) for image in images])
+
+    def __call__(self, contents: list[bytes | np.ndarray]) -> np.ndarray:
+        assert self.device is not None
+        return _forward(self.backbone, self.pixels(contents), self.device)
+
+
+def _computed_blocks(
+    work: _Extraction, blocks: list[list[StoredImage]], device: torch.device, executor: Executor
+) -> Iterator[np.ndarray]:
+    backbone, size = work.backbone, _batch_size(work.backbone, device)
+    batches = (
+        [image.fetch() for image in b[i : i + size]] for b in blocks for i in range(0, len(b), size)
     )
-    backbone.module.to(device, memory_format=backbone.memory_format)  # type: ignore[call-overload]
-    with closing(prepared):  # type: ignore[type-var]
-        for block in batches:
-            yield np.concatenate([_forward(backbone, next(prepared), device) for _ in block])
+    if executor.is_local and not (device.type == "cpu" and backbone.is_library_code):
+        # One batch at a time: a GPU needs many threads to feed it, and a user's own module may
+        # not be safe to call from two.
+        prepared = ordered_map(work.to(device).pixels, batches, torch.get_num_threads())
+        features = (_forward(backbone, pixels, device) for pixels in prepared)
+    else:
+        features = executor.map(work, batches, device)
+    with closing(features):
+        for block in blocks:
+            yield np.concatenate([next(features) for _ in range(0, len(block), size)])
 
 
 def _cached(path: Path, backbone: Backbone) -> np.ndarray | None:
@@ -74,6 +96,7 @@ def extract(
     screened: Screened,
     device: torch.device,
     resolution: tuple[int, int] | None = None,
+    executor: Executor | None = None,
 ) -> Pool:
     """The pool's features. Images sharper than `resolution` are first brought down to it."""
     pool, images = screened.pool, list(screened.pool.items)
@@ -93,8 +116,10 @@ def extract(
         else:
             features[rows] = block
 
-    blocks: list[Sequence[StoredImage]] = [images[rows] for rows, _ in missing]
-    computed = _computed_blocks(backbone, blocks, resolution, device)
+    blocks = [images[rows] for rows, _ in missing]
+    computed = _computed_blocks(
+        _Extraction(backbone, resolution), blocks, device, executor or Executor()
+    )
     with progress_bar("Extracting features", sum(map(len, blocks)), "image") as bar:
         for (rows, path), block in zip(missing, computed, strict=True):
             if len(bad := np.flatnonzero(~np.isfinite(block).all(1))):

@@ -97,10 +97,10 @@ class _Pooled(nn.Module):
 
 
 def _input_size(processor: Any) -> int | None:
-    size = getattr(
+    size: Any = getattr(
         processor, "crop_size" if getattr(processor, "do_center_crop", 0) else "size", {}
     )
-    sides = (
+    sides: list[Any] = (
         [size.get(key) for key in ("height", "shortest_edge")] if hasattr(size, "get") else [size]
     )
     return next(filter(None, sides), None)

@@ -44,6 +44,7 @@ class Config(Options):
     format_version: int = CONFIG_FORMAT
     id: Source
     ood: Annotated[tuple[Source, ...], BeforeValidator(_sources), Field(min_length=1)]
+    outliers: Source | None = None
     data_root: Path | None = None
     skip_corrupt: bool = False
     equal_class_sizes: bool = False
@@ -59,7 +60,7 @@ class Config(Options):
     sampler: Literal["standard", "learn2learn"] = "standard"
     episodes_from: Path | None = None
     heads: Heads = (HeadSpec(head="edl"), HeadSpec(head="iedl"))
-    protocol: Literal["paper"] = "paper"
+    protocol: Literal["paper", "converged"] = "paper"
     solver: Literal["auto", "torch"] = "auto"
     precision: Literal["float32", "float64"] = "float32"
     device: str = "auto"
@@ -80,10 +81,26 @@ class Config(Options):
                 raise ValueError(
                     f"{key}: '{repeated[0]}' appears twice. Drop one, or give it a name."
                 )
-        if self.id.is_held_out or sum(source.is_held_out for source in self.ood) > 1:
+        is_misplaced = self.id.is_held_out or (self.outliers and self.outliers.is_held_out)
+        if is_misplaced or sum(source.is_held_out for source in self.ood) > 1:
             raise ValueError("held-out can only be an OOD source, and only once.")
         if any(source.is_held_out and source.classes for source in self.ood):
             raise ValueError("held-out takes no classes: they are those outside each episode.")
         if self.episodes_from and self.sampler != "standard":
             raise ValueError("episodes come from episodes_from or from a sampler, not from both.")
         return self
+
+    def located(self) -> Self:
+        """With every path absolute, so that it means the same from any folder."""
+        root = self.data_root
+        return self.model_copy(
+            update={
+                "id": self.id.located(root),
+                "ood": tuple(source.located(root) for source in self.ood),
+                "outliers": self.outliers and self.outliers.located(root),
+                "backbone": self.backbone and tuple(spec.located() for spec in self.backbone),
+                "heads": tuple(spec.located() for spec in self.heads),
+                "data_root": root and root.absolute(),
+                "episodes_from": self.episodes_from and self.episodes_from.absolute(),
+            }
+        )

@@ -86,6 +86,6 @@ def load_config(name: str | Path | None, overrides: dict[str, Any]) -> Config:
     return Config.checked(stored | given, "Settings" if name is None else f"Config {name}")
 
 
-def config_text(config: Config) -> str:
-    content = config.model_dump(mode="json", exclude_none=True)
+def config_text(config: Config, without: set[str] | None = None) -> str:
+    content = config.model_dump(exclude=without, mode="json", exclude_none=True)
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

@@ -1,6 +1,9 @@
 """Which episodes a config asks for."""
 
 import itertools
+from dataclasses import replace
+
+import numpy as np
 
 from fewshot_uq.benchmark.config import DEFAULT_EPISODES, DEFAULT_SHOTS, DEFAULT_WAYS, Config
 from fewshot_uq.benchmark.inputs import Inputs
@@ -10,6 +13,7 @@ from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.sampling.episodes import make_setting
 from fewshot_uq.sampling.files import read_episodes, stored_settings
 from fewshot_uq.sampling.learn2learn import from_taskset, import_learn2learn, sampled_by_learn2learn
+from fewshot_uq.sampling.sampler import Layout
 
 
 def wanted_settings(config: Config) -> list[tuple[int, int]]:
@@ -62,4 +66,7 @@ def episode_sets(config: Config, inputs: Inputs) -> list[EpisodeSet]:
             raise InputError(
                 f"These episodes have {n_way} ways and {n_query} queries. Do not set others."
             )
-    return sets
+    if inputs.outliers is None:
+        return sets
+    outliers = Layout(inputs.outliers.label, np.zeros_like(inputs.outliers.pool.labels), ("all",))
+    return [replace(episode_set, outliers=outliers) for episode_set in sets]

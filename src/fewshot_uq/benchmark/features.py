@@ -12,6 +12,7 @@ from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.inputs import DataSet, Inputs
 from fewshot_uq.errors import InputError
+from fewshot_uq.executors import Executor
 from fewshot_uq.progress import log
 
 
@@ -22,7 +23,9 @@ class FeatureSource:
     spec: BackboneSpec | None = None
     loaded: Backbone | None = None  # kept only if it is the run's one backbone
 
-    def features(self, inputs: Inputs, config: Config, device: torch.device) -> list[np.ndarray]:
+    def features(
+        self, inputs: Inputs, config: Config, device: torch.device, executor: Executor
+    ) -> list[np.ndarray]:
         """The features of each of `inputs.distinct`."""
         resolution = inputs.inside.screened.resolution
         backbone = self.loaded or (
@@ -32,7 +35,9 @@ class FeatureSource:
         for data in inputs.distinct:
             pool, is_matched = data.pool, config.match_resolution and data is not inputs.inside
             if backbone and pool.has_images:
-                pool = extract(backbone, data.screened, device, resolution if is_matched else None)
+                pool = extract(
+                    backbone, data.screened, device, resolution if is_matched else None, executor
+                )
             arrays.append(pool.items)
         return arrays
 
@@ -60,7 +65,7 @@ def _check_same_space(stored: list[DataSet], backbone: Backbone | None) -> None:
 def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) -> str:
     """Whether the backbone saw no OOD set sharper than the in-distribution one."""
     ours, answers = inputs.inside.screened.resolution, {"yes"}
-    for data in inputs.distinct[1:]:
+    for data in inputs.ood.values():
         theirs = data.screened.resolution
         if ours is None or theirs is None or image_size is None:
             answers.add("unknown")

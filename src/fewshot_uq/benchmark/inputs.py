@@ -1,5 +1,6 @@
 """A run's data sets: opened, screened, and checked against each other."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,9 +11,12 @@ from fewshot_uq.benchmark.config import Config
 from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.screening import Screened, screen
 from fewshot_uq.data.source import Source
-from fewshot_uq.errors import InputError, listed
+from fewshot_uq.errors import InputError, MissingSplitError, listed
 from fewshot_uq.progress import log
 from fewshot_uq.sampling.sampler import Layout
+
+# Unrelated data sets often share names such as "3" or "unknown", but not these.
+_IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +50,11 @@ class DataSet:
 class Inputs:
     inside: DataSet
     ood: dict[str, DataSet]  # by label; held-out classes are `inside` itself
+    outliers: DataSet | None = None  # OOD training data
 
     @property
     def distinct(self) -> list[DataSet]:
-        return list(dict.fromkeys([self.inside, *self.ood.values()]))
+        return list(filter(None, dict.fromkeys([self.inside, *self.ood.values(), self.outliers])))
 
 
 def open_data_set(source: Source, config: Config) -> DataSet:
@@ -64,15 +69,17 @@ def open_data_set(source: Source, config: Config) -> DataSet:
 
 
 def refuse_overlap(first: DataSet, second: DataSet, remedy: str) -> None:
-    """Refuse if a class of `second` is mostly made of rows that `first` has too."""
+    """Refuse if `second` has one of `first`'s ImageNet or CUB classes, or mostly its images."""
     known = set(first.screened.digests)
     is_shared = np.array([digest in known for digest in second.screened.digests])
     shared = np.bincount(second.pool.labels, is_shared)
-    if classes := [
-        second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.layout.sizes)
-    ]:
+    classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.layout.sizes)}
+    classes |= set(filter(_IDENTIFYING_NAME.fullmatch, first.pool.classes)) & set(
+        second.pool.classes
+    )
+    if classes:
         raise InputError(
-            f"{first.label} and {second.label} share the class(es) {listed(classes)}. {remedy}"
+            f"{first.label} and {second.label} share the class(es) {listed(sorted(classes))}. {remedy}"
         )
     if is_shared.any():
         log.warning(
@@ -80,10 +87,28 @@ def refuse_overlap(first: DataSet, second: DataSet, remedy: str) -> None:
         )
 
 
-def open_inputs(config: Config) -> Inputs:
+def _open_outliers(config: Config, tested: list[DataSet]) -> DataSet:
+    if config.outliers is not None:
+        outliers = open_data_set(config.outliers, config)
+    else:
+        try:
+            outliers = open_data_set(
+                config.id.model_copy(update={"classes": "val", "name": None}), config
+            )
+        except MissingSplitError as error:
+            raise InputError(
+                f"Prior Networks need OOD training data, by default validation classes, but "
+                f"{error.fact} Name it with --outliers."
+            ) from error
+    for data in tested:
+        refuse_overlap(data, outliers, "OOD training data must be unseen in tests: set --outliers.")
+    return outliers
+
+
+def open_inputs(config: Config, needs_outliers: bool = False) -> Inputs:
     inside = open_data_set(config.id, config)
     ood = {s.label: inside if s.is_held_out else open_data_set(s, config) for s in config.ood}
-    inputs = Inputs(inside, ood)
-    for outside in inputs.distinct[1:]:
+    tested = Inputs(inside, ood).distinct
+    for outside in tested[1:]:
         refuse_overlap(inside, outside, "Choose other classes (SOURCE@a,b,c), or --ood held-out.")
-    return inputs
+    return Inputs(inside, ood, _open_outliers(config, tested) if needs_outliers else None)

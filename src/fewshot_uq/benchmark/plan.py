@@ -6,17 +6,17 @@ from typing import Any
 
 import torch
 
-from fewshot_uq.backbones.spec import BackboneSpec
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.episode_plan import episode_sets, wanted_settings
 from fewshot_uq.benchmark.features import FeatureSource, feature_sources
 from fewshot_uq.benchmark.inputs import Inputs, open_inputs
-from fewshot_uq.data.source import Source
-from fewshot_uq.devices import choose_device, environment
+from fewshot_uq.devices import environment
+from fewshot_uq.executors import Executor
 from fewshot_uq.heads.base import Head
-from fewshot_uq.heads.registry import build_head
+from fewshot_uq.heads.registry import build_head, code_digest
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import PlannedCell, Provenance
+from fewshot_uq.results.shards import Shard
 from fewshot_uq.sampling.episode_set import EpisodeSet
 
 # Raise it with any change that moves figures, so that old and new ones never share a folder.
@@ -26,6 +26,7 @@ FIGURES_REVISION = 1
 @dataclass(frozen=True)
 class Plan:
     config: Config
+    executor: Executor
     device: torch.device
     heads: dict[str, Head]
     inputs: Inputs
@@ -44,22 +45,9 @@ class Plan:
     def resolved_config(self) -> Config:
         """The config with what the run decided filled in, usable from any folder."""
         config, settings = self.config, [episodes.setting for episodes in self.episode_sets]
-
-        def located(source: Source) -> Source:
-            path = source.path(config.data_root) if source.data is None else None
-            return source.model_copy(update={"source": str(path)} if path else {})
-
-        specs: list[BackboneSpec] = [
-            source.spec.located() for source in self.sources if source.spec
-        ]
         decided: dict[str, Any] = {
-            "id": located(config.id),
-            "ood": tuple(
-                source if source.is_held_out else located(source) for source in config.ood
-            ),
-            "backbone": tuple(specs) or None,
-            "data_root": config.data_root and config.data_root.absolute(),
-            "episodes_from": config.episodes_from and config.episodes_from.absolute(),
+            "outliers": self.inputs.outliers and self.inputs.outliers.source,
+            "backbone": tuple(source.spec for source in self.sources if source.spec) or None,
         }
         if len(sizes := {s.facts["image_size"] for s in self.sources if s.spec}) == 1:
             decided["image_size"] = sizes.pop()
@@ -70,7 +58,7 @@ class Plan:
         )
         if len(ways) * len(shots) == len(settings):
             decided |= {"ways": ways, "shots": shots}
-        return config.model_copy(update=decided)
+        return config.model_copy(update=decided).located()
 
     def _experiment(self) -> dict[str, Any]:
         config, inputs = self.config, self.inputs
@@ -88,9 +76,12 @@ class Plan:
         }
 
     def _head_facts(self) -> dict[str, dict[str, Any]]:
+        outliers = self.inputs.outliers and self.inputs.outliers.screened.fingerprint
         return {
             spec.label: {
-                "head": spec.head,
+                "head": spec.head.rpartition(":")[2],
+                "code": code_digest(head),
+                "outliers": outliers if head.needs_outliers else None,
                 "options": head.model_dump(mode="json"),
                 "confidence_score": head.confidence_score,
                 "ood_score": head.ood_score,
@@ -98,9 +89,10 @@ class Plan:
             for spec, head in zip(self.config.heads, self.heads.values(), strict=True)
         }
 
-    def provenance(self) -> Provenance:
+    def provenance(self, shard: Shard) -> Provenance:
         run = {
             "started": datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
+            "shard": str(shard),
             "config": self.resolved_config().model_dump(mode="json", exclude_none=True),
         }
         return Provenance(
@@ -108,7 +100,8 @@ class Plan:
             data={
                 "id": self.inputs.inside.description(),
                 "ood": {label: data.description() for label, data in self.inputs.ood.items()},
-            },
+            }
+            | ({"outliers": self.inputs.outliers.description()} if self.inputs.outliers else {}),
             backbones={source.label: source.facts for source in self.sources},
             heads=self._head_facts(),
             settings={
@@ -127,11 +120,14 @@ class Plan:
         )
 
 
-def make_plan(config: Config) -> Plan:
+def make_plan(config: Config, executor: Executor | None = None) -> Plan:
     """The quick checks come first."""
-    heads = {spec.label: build_head(spec) for spec in config.heads}
-    device = choose_device(config.device)
+    heads, executor = (
+        {spec.label: build_head(spec) for spec in config.heads},
+        executor or Executor(),
+    )
+    device = executor.device(config.device)
     wanted_settings(config)
-    inputs = open_inputs(config)
+    inputs = open_inputs(config, any(head.needs_outliers for head in heads.values()))
     sets = episode_sets(config, inputs)
-    return Plan(config, device, heads, inputs, sets, feature_sources(inputs, config))
+    return Plan(config, executor, device, heads, inputs, sets, feature_sources(inputs, config))

@@ -3,8 +3,7 @@
 import itertools
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -12,50 +11,53 @@ import torch
 
 from fewshot_uq.benchmark.config_files import config_text
 from fewshot_uq.benchmark.features import FeatureSource
-from fewshot_uq.benchmark.fitting import Chunk, FeatureBank, run_chunk
+from fewshot_uq.benchmark.fitting import Chunk, Fitting
 from fewshot_uq.benchmark.plan import Plan
 from fewshot_uq.progress import log, progress_bar
 from fewshot_uq.results import folder as results_folder
 from fewshot_uq.results.pieces import GROUP, Cell, Piece, missing_episodes, write_piece
+from fewshot_uq.results.shards import WHOLE, Shard
 from fewshot_uq.sampling.episode_set import EpisodeSet
-from fewshot_uq.solvers import Solver
-from fewshot_uq.threads import ordered_map
+from fewshot_uq.solvers.solver import Solver
 
 PIECE = 1000  # episodes a file, unless a chunk is larger
-_KERNEL_CHUNK_BYTES = 16 * 2**20  # of gathered features; larger chunks fall out of the cache
-_TORCH_CHUNK_BYTES = 256 * 2**20
+KERNEL_CHUNK_BYTES = 24 * 2**20  # of gathered features; larger chunks fall out of the cache
+TORCH_CHUNK_BYTES = 256 * 2**20
 
 
-def _feature_bank(plan: Plan, source: FeatureSource) -> FeatureBank:
-    arrays = source.features(plan.inputs, plan.config, plan.device)
+def prepare_fitting(plan: Plan, source: FeatureSource) -> Fitting:
+    inputs, config = plan.inputs, plan.config
+    arrays = source.features(inputs, config, plan.device, plan.executor)
     starts = dict(
-        zip(plan.inputs.distinct, itertools.accumulate(map(len, arrays), initial=0), strict=False)
+        zip(inputs.distinct, itertools.accumulate(map(len, arrays), initial=0), strict=False)
     )
-    rows = torch.from_numpy(np.concatenate(arrays)).to(
-        plan.device, getattr(torch, plan.config.precision)
+    rows = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+    return Fitting(
+        torch.from_numpy(rows).to(getattr(torch, config.precision)),
+        {label: starts[data] for label, data in inputs.ood.items()},
+        starts[inputs.outliers] if inputs.outliers else 0,
+        plan.heads,
+        Solver(config.protocol, config.solver == "auto"),
     )
-    return FeatureBank(rows, {label: starts[data] for label, data in plan.inputs.ood.items()})
 
 
-def _chunk_size(episodes: EpisodeSet, bank: FeatureBank, solver: Solver) -> int:
-    """Episodes in flight on one thread: a whole number of groups."""
+def _chunk_size(plan: Plan, fitting: Fitting, episodes: EpisodeSet) -> int:
+    """Episodes in flight on one thread or GPU: a whole number of groups."""
     n_way, n_shot, n_query = episodes.setting
-    support, images = n_way * n_shot, n_way * n_query * (1 + len(episodes.ood))
-    size = bank.rows.element_size()
-    gathered = (support + images) * bank.rows.shape[1] * size
-    if solver.prefers_kernel and bank.rows.is_cpu:
-        return max(1, min(PIECE, _KERNEL_CHUNK_BYTES // gathered) // GROUP) * GROUP
+    support = n_way * n_shot * (2 if episodes.outliers else 1)
+    images, size = n_way * n_query * (1 + len(episodes.ood)), fitting.features.element_size()
+    gathered = (support + images) * fitting.features.shape[1] * size
+    needs_torch = any(head.uses_torch_solver(fitting.solver) for head in fitting.heads.values())
+    if plan.device.type == "cpu" and not needs_torch:
+        return max(1, min(PIECE // 4, KERNEL_CHUNK_BYTES // gathered) // GROUP) * GROUP
     # The history holds 82 numbers a logit, and autograd some 150 more in float64.
     needed = (
         2 * gathered
         + support * (support + 82 * n_way) * size
         + 1200 * n_way * (support + images // 4)
     )
-    room = (
-        torch.cuda.mem_get_info(bank.rows.device)[0] // 2
-        if bank.rows.is_cuda
-        else _TORCH_CHUNK_BYTES
-    )
+    is_gpu = plan.device.type == "cuda"
+    room = plan.executor.free_gpu_memory(plan.device) // 2 if is_gpu else TORCH_CHUNK_BYTES
     return max(1, room // needed // GROUP) * GROUP
 
 
@@ -71,68 +73,58 @@ def _stretches(
             yield range(start, stop), heads
 
 
-@contextmanager
-def _one_thread_an_operation() -> Iterator[int]:
-    """Chunks run side by side, each on one thread, so figures cannot depend on the count."""
-    threads = torch.get_num_threads()
-    try:
-        yield threads
-    finally:
-        torch.set_num_threads(threads)
-
-
-def _run_setting(
-    plan: Plan, backbone: str, bank: FeatureBank, episodes: EpisodeSet, folder: Path
-) -> None:
-    cells = {head: Cell(backbone, head, *episodes.setting[:2]) for head in plan.heads}
-    solver = Solver(plan.config.protocol, plan.config.solver == "auto")
-    size = _chunk_size(episodes, bank, solver)
-    is_missing = {
-        head: missing_episodes([folder], cell, episodes.count) for head, cell in cells.items()
-    }
+def computed_pieces(
+    plan: Plan, fitting: Fitting, episodes: EpisodeSet, is_missing: dict[str, np.ndarray]
+) -> Iterator[tuple[str, Piece]]:
+    """The missing episodes of each head, a file's worth at a time."""
+    size = _chunk_size(plan, fitting, episodes)
     stretches = list(_stretches(is_missing, max(PIECE, size)))
 
     def chunks() -> Iterator[Chunk]:
-        for numbers, names in stretches:
-            drawn, heads = episodes.take(numbers), {name: plan.heads[name] for name in names}
+        for numbers, heads in stretches:
+            whole = Chunk(numbers, episodes.take(numbers), heads)
+            yield from (whole[start : start + size] for start in range(0, len(numbers), size))
+
+    total, results = (
+        sum(len(n) for n, _ in stretches),
+        plan.executor.map(fitting, chunks(), plan.device),
+    )
+    with closing(results), progress_bar(str(episodes.setting), total, "episode") as bar:
+        for numbers, heads in stretches:
+            parts = []
             for start in range(0, len(numbers), size):
-                yield Chunk(numbers[start : start + size], drawn[start : start + size], heads)
-
-    total, started = sum(len(numbers) for numbers, _ in stretches), time.perf_counter()
-    ends, unwritten = {numbers.stop for numbers, _ in stretches}, []
-    with (
-        _one_thread_an_operation() as threads,
-        progress_bar(str(episodes.setting), total, "episode") as bar,
-    ):
-        work = partial(run_chunk, bank=bank, solver=solver)
-        workers = threads if bank.rows.is_cpu else 1
-        for pieces in ordered_map(work, chunks(), workers, partial(torch.set_num_threads, 1)):
-            unwritten.append(pieces)
-            numbers = next(iter(pieces.values())).episodes
-            bar.update(len(numbers))
-            if numbers.stop in ends:
-                for head in pieces:
-                    write_piece(
-                        folder, cells[head], Piece.joined([part[head] for part in unwritten])
-                    )
-                unwritten.clear()
-    if total:
-        log.info(
-            "%s: %s episodes in %.1f s.",
-            episodes.setting,
-            f"{total:,}",
-            time.perf_counter() - started,
-        )
+                parts.append(next(results))
+                bar.update(len(numbers[start : start + size]))
+            yield from ((head, Piece.joined([part[head] for part in parts])) for head in heads)
 
 
-def run_plan(plan: Plan, folder: Path) -> None:
-    results_folder.claim(folder, plan.provenance(), config_text(plan.resolved_config()))
-    for source in plan.sources:
-        counts = {cell: n for cell, n in plan.counts.items() if cell.backbone == source.label}
-        if not any(missing_episodes([folder], cell, n).any() for cell, n in counts.items()):
-            log.info("%s: %s holds these results already.", source.label, folder)
+def _to_do(folder: Path, cell: Cell, count: int, shard: Shard) -> np.ndarray:
+    is_missing, share = missing_episodes([folder], cell, count), shard.episodes(count)
+    is_missing[: share.start] = is_missing[share.stop :] = False
+    return is_missing
+
+
+def _run_source(plan: Plan, source: FeatureSource, folder: Path, shard: Shard) -> None:
+    fitting = None
+    for episodes in plan.episode_sets:
+        cells = {head: Cell(source.label, head, *episodes.setting[:2]) for head in plan.heads}
+        to_do = {head: _to_do(folder, cell, episodes.count, shard) for head, cell in cells.items()}
+        if not (fits := sum(map(np.count_nonzero, to_do.values()))):
+            log.info("%s, %s: nothing left to compute.", source.label, episodes.setting)
             continue
-        bank = _feature_bank(plan, source)
-        for episodes in plan.episode_sets:
-            _run_setting(plan, source.label, bank, episodes, folder)
+        fitting = fitting or prepare_fitting(plan, source)
+        started = time.perf_counter()
+        for head, piece in computed_pieces(plan, fitting, episodes, to_do):
+            write_piece(folder, cells[head], piece)
+        seconds = time.perf_counter() - started
+        log.info("%s, %s: %s fits in %.1f s.", source.label, episodes.setting, f"{fits:,}", seconds)
+        if shard == WHOLE:
+            for line in results_folder.headline_lines(folder, cells.values()):
+                log.info("  %s", line)
+
+
+def run_plan(plan: Plan, folder: Path, shard: Shard = WHOLE) -> None:
+    results_folder.claim(folder, plan.provenance(shard), config_text(plan.resolved_config()))
+    for source in plan.sources:
+        _run_source(plan, source, folder, shard)
     results_folder.write_summary(folder)

@@ -1,6 +1,7 @@
 """The command line's grammar. A flag left out is absent, so that the config's value stands."""
 
 import argparse
+import re
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -42,6 +43,11 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--ood", metavar="SOURCE", action="append", help="OOD data, or held-out; repeat for several"
     )
+    group.add_argument(
+        "--outliers",
+        metavar="SOURCE",
+        help="OOD training data for Prior Networks (default: the validation classes)",
+    )
     _add_reading(group)
 
 
@@ -58,53 +64,104 @@ def _add_backbone(parser: argparse.ArgumentParser) -> Any:
     add("--checkpoint", metavar="FILE", action="append", help="your weights for the backbone")
     add("--checkpoint-key", metavar="KEY", help="which network, if the checkpoint has several")
     add("--image-size", metavar="PX", help="the backbone's input size (default: its own)")
-    add(
-        "--saw-test-classes",
-        choices=["yes", "no", "unknown"],
-        help="state whether its pretraining saw the test classes",
-    )
     add("--device", help="auto (default), cpu, cuda, cuda:1, ...")
     return group
 
 
-def _add_episodes(parser: argparse.ArgumentParser) -> Any:
+def _add_features(parser: argparse.ArgumentParser) -> Any:
+    group = _add_backbone(parser)
+    group.add_argument(
+        "--saw-test-classes",
+        choices=["yes", "no", "unknown"],
+        help="state whether its pretraining saw the test classes",
+    )
+    return group
+
+
+def _add_episodes(parser: argparse.ArgumentParser, count: str = "10000") -> Any:
     group = parser.add_argument_group("episodes")
     add = group.add_argument
     add("--ways", metavar="N,...", help="classes an episode (default: 5,10)")
     add("--shots", metavar="K,...", help="support images a class (default: 1,5,20)")
     add("--queries", metavar="Q", help="query images a class (default: the larger of 15 and K)")
-    add("--episodes", metavar="COUNT", help="for each setting (default: 10000)")
+    add("--episodes", metavar="COUNT", help=f"for each setting (default: {count})")
     add("--seed", help="(default: 0)")
     add("--sampler", choices=["standard", "learn2learn"], help="(default: standard)")
     return group
 
 
-def _add_run(parser: argparse.ArgumentParser) -> None:
-    _add_data(parser)
-    _add_backbone(parser).add_argument(
+def _add_fitting(parser: argparse.ArgumentParser) -> None:
+    _add_features(parser).add_argument(
         "--match-resolution",
         action=argparse.BooleanOptionalAction,
         help="bring OOD images down to the in-distribution resolution (default: on)",
     )
-    _add_episodes(parser).add_argument(
-        "--episodes-from", metavar="DIR", help="replay episode files"
-    )
     add = parser.add_argument_group("fitting").add_argument
-    add("--heads", metavar="HEAD,...", help="names, or 'iedl(lambda1=0.05)' (default: edl,iedl)")
-    add("--protocol", choices=["paper"], help="(default: paper)")
+    add(
+        "--heads",
+        metavar="HEAD,...",
+        help="names, 'iedl(lambda1=0.05)' or file.py:name (default: edl,iedl)",
+    )
+    add("--protocol", choices=["paper", "converged"], help="(default: paper)")
     add("--solver", choices=["auto", "torch"], help="auto takes the compiled kernel on a CPU")
     add(
         "--precision",
         choices=["float32", "float64"],
         help="of features and weights (default: float32)",
     )
+
+
+def _add_run(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser)
+    _add_episodes(parser).add_argument(
+        "--episodes-from", metavar="DIR", help="replay episode files"
+    )
+    _add_fitting(parser)
+    add = parser.add_argument_group("spreading out").add_argument
+    add("--shard", metavar="I/N", help="compute share I of N, from 0; 'report' joins them")
+    add("--ray", metavar="ADDRESS", help="work on a Ray cluster: its address, auto or local")
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the results folder")
+
+
+def _add_tune(parser: argparse.ArgumentParser) -> None:
+    _add_data(parser)
+    _add_episodes(parser, "500")
+    _add_fitting(parser)
+    add = parser.add_argument_group(
+        "tuning", "Validation data are the @val classes of --id and --ood, unless named."
+    ).add_argument
+    add("--val-id", metavar="SOURCE")
+    add("--val-ood", metavar="SOURCE", action="append")
+    add("--search", metavar="OPTION=A,B", action="append", help="(default: each head's own list)")
+    add("--metrics", metavar="NAME,...", help="to average (default: accuracy,conf_aupr,ood_aupr)")
+    parser.add_argument("--out", metavar="FILE.yaml", type=Path, required=True)
+
+
+def _threshold(text: str) -> float | str:
+    if text != "auto" and not re.fullmatch(r"[-+]?[0-9]*\.?[0-9]+(e[-+]?[0-9]+)?", text):
+        raise argparse.ArgumentTypeError(f"'{text}' is neither a number nor auto")
+    return text if text == "auto" else float(text)
+
+
+def _add_predict(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--support", metavar="SOURCE", required=True, help="labelled examples: class folders, say")
+    add("--query", metavar="SOURCE", required=True, help="a folder of new images, or one image")
+    add("--head", help="(default: density)")
+    add(
+        "--threshold", type=_threshold, help="a score below it is 'none of these': a number or auto"
+    )
+    add("--outliers", metavar="SOURCE", help="OOD training data for Prior Networks")
+    add("--protocol", choices=["paper", "converged"], help="(default: converged)")
+    _add_reading(parser)
+    _add_backbone(parser)
+    add("--out", metavar="FILE.csv", type=Path, required=True)
 
 
 def _add_extract(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("source", metavar="SOURCE", help=_SOURCE)
     _add_reading(parser)
-    _add_backbone(parser).add_argument(
+    _add_features(parser).add_argument(
         "--match",
         metavar="SOURCE",
         help="for OOD data: bring its images down to this source's resolution",
@@ -124,6 +181,8 @@ def _add_list(parser: argparse.ArgumentParser) -> None:
 
 _COMMANDS = {
     "run": ("run a benchmark and print its table", _add_run),
+    "tune": ("search heads' options on validation classes, and write a config", _add_tune),
+    "predict": ("fit on a few labelled images and classify new ones", _add_predict),
     "extract": ("write a backbone's features of a source to a file", _add_extract),
     "episodes": ("write a run's episodes to files, for other code to replay", _add_export),
     "list": ("show the heads, data sets and ready configs", _add_list),

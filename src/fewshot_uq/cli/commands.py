@@ -1,5 +1,6 @@
 """What each command does with its arguments."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from fewshot_uq import api
 from fewshot_uq.benchmark.config import as_list
 from fewshot_uq.benchmark.config_files import list_configs, load_config, read_config
 from fewshot_uq.benchmark.exports import export_episodes, export_features
+from fewshot_uq.benchmark.tuning import tune
 from fewshot_uq.data.named import NAMED_SETS
 from fewshot_uq.data.source import HELD_OUT
 from fewshot_uq.errors import InputError
@@ -42,6 +44,29 @@ def _settings(config: str | None, flags: dict[str, Any]) -> dict[str, Any]:
 def run_command(config: str | None, out: Path, **flags: Any) -> None:
     results = api.run(config, out=out, **_settings(config, flags))
     print(f"\n{results.table()}\nResults are in {out}.")
+
+
+def tune_command(
+    config: str | None, out: Path, search: Sequence[str] = (), metrics: str = "", **flags: Any
+) -> None:
+    keys = {"val_id": "id", "val_ood": "ood", "episodes": "episodes"}
+    named = {key: flags.pop(flag) for flag, key in keys.items() if flag in flags}
+    space = {}
+    for item in search:
+        option, _, values = item.partition("=")
+        if not as_list(values):
+            raise InputError(f"--search {item}: write it as OPTION=A,B.")
+        space[option.strip()] = as_list(values)
+    best = tune(load_config(config, _settings(config, flags)), named, space, as_list(metrics), out)
+    print(
+        f"Best: {', '.join(spec.label for spec in best)}. To test: fewshot-uq run {out} --out DIR"
+    )
+
+
+def predict_command(**flags: Any) -> None:
+    from fewshot_uq.cli.predict import write_predictions  # late, since it loads scikit-learn
+
+    print(write_predictions(**_settings(None, flags)))
 
 
 def extract_command(source: str, out: Path, match: str | None = None, **flags: Any) -> None:

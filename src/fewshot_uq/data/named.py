@@ -14,7 +14,7 @@ from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.readers.arrays import read_pickle
 from fewshot_uq.data.recognise import joined, read_path
 from fewshot_uq.data.splits import MINI_IMAGENET_TEST, MINI_IMAGENET_VAL, synsets
-from fewshot_uq.errors import InputError, first_line, suggestion
+from fewshot_uq.errors import InputError, MissingSplitError, first_line, suggestion
 from fewshot_uq.files import cache_folder, file_digest
 
 TORCHVISION_PREFIX = "torchvision:"
@@ -82,7 +82,7 @@ def _torchvision_arguments(kind: Any, split: str) -> dict[str, Any]:
     for switch in ("train", "background"):
         if switch in parameters:
             if split == "val":
-                raise InputError(f"torchvision's {kind.__name__} has no validation split.")
+                raise MissingSplitError(f"torchvision's {kind.__name__} has no validation split.")
             return {switch: split == "base"}
     return {}
 

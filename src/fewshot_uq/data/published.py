@@ -17,8 +17,7 @@ FILE_OF_MD5 = {
 }
 WHERE_FROM = "It is in features.tar, which github.com/danruod/IEDL links to."
 
-METRICS = ("accuracy", "conf_aupr", "ood_aupr")
-# (head, N, K) -> (mean, half-width of the 95% interval) of each of METRICS, in percent.
+# (head, N, K) -> (mean, half-width of the 95% interval) of the headline metrics, in percent.
 TABLE = {
     ("edl", 5, 1): ((61.00, 0.22), (80.59, 0.23), (65.40, 0.26)),
     ("edl", 5, 5): ((80.38, 0.15), (93.92, 0.09), (76.53, 0.27)),

@@ -9,7 +9,7 @@ from fewshot_uq.data.archives import ARCHIVE_ENDINGS, unpack
 from fewshot_uq.data.pool import Pool, feature_pool, image_pool
 from fewshot_uq.data.readers import arrays, folders, hdf5, lists, parquet
 from fewshot_uq.data.splits import SPLIT_OF_WORD, synsets
-from fewshot_uq.errors import InputError, first_line, listed
+from fewshot_uq.errors import InputError, MissingSplitError, first_line, listed
 
 _PARQUET_ENDINGS = (".parquet", ".parquet.gzip")
 _ARRAY_READERS: dict[tuple[str, ...], Callable[[Path], Pool]] = {
@@ -101,9 +101,9 @@ def _read_splits(
         if split == "all" or (pool.has_images and set(pool.classes) <= synsets("mini_imagenet")):
             return pool  # Hugging Face's copy is split by image, so its classes are split anew
     if split != "all" and split not in members:
-        raise InputError(
-            f"{folder} has no {split} split, only {listed(members)}. "
-            f"Add @{next(iter(members))} or @all to its name."
+        raise MissingSplitError(
+            f"{folder} has no {split} split, only {listed(members)}.",
+            f"Add @{next(iter(members))} or @all to its name.",
         )
     paths = everything if split == "all" else members[split]
     if is_parquet:

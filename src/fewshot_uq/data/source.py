@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -76,6 +76,12 @@ class Source(Options):
         given = Path(self.source).expanduser()
         places = [given, root / given] if root else [given]
         return next((place.absolute() for place in places if place.exists()), None)
+
+    def located(self, root: Path | None) -> Self:
+        """With its path, if it is one, absolute."""
+        path = None if self.data is not None or self.is_held_out else self.path(root)
+        is_path = path is not None and not (path / "raw").is_dir()
+        return self.model_copy(update={"source": str(path)}) if is_path else self
 
     def open(self, root: Path | None = None) -> Pool:
         """The chosen classes. `root` is the user's data folder, if they named one."""

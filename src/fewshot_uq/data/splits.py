@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fewshot_uq.data.pool import Pool, class_name
-from fewshot_uq.errors import InputError, listed, suggestion
+from fewshot_uq.errors import InputError, MissingSplitError, listed, suggestion
 
 SPLIT_OF_WORD = {
     **dict.fromkeys(["test", "novel"], "test"),
@@ -74,6 +74,12 @@ def _cub_split(classes: tuple[str, ...]) -> KnownSplit | None:
     return KnownSplit("CUB", "Chen et al. 2019", {"base": 100, "val": 50, "test": 50}, split_of)
 
 
+def known_test_classes(classes: tuple[str, ...]) -> list[str]:
+    """Those that belong to mini-ImageNet's or CUB's test split."""
+    known = _mini_imagenet_split(classes) or _cub_split(classes)
+    return [name for name in classes if known and known.split_of.get(name) == "test"]
+
+
 def named_split(choice: str | tuple[str, ...] | None) -> str | None:
     """`test`, `val`, `base` or `all` if the choice is a word for one of them."""
     if not isinstance(choice, str):
@@ -95,9 +101,9 @@ def _known_classes(pool: Pool, known: KnownSplit, split: str, where: object) -> 
     names = [name for name, its_split in known.split_of.items() if its_split == split]
     if not names:
         present = listed(sorted(set(known.split_of.values())))
-        raise InputError(
-            f"{where} holds none of {known.data_set}'s {split} classes, only {present} classes. "
-            "Add @all, or one of those splits, to its name."
+        raise MissingSplitError(
+            f"{where} holds none of {known.data_set}'s {split} classes, only {present} classes.",
+            "Add @all, or one of those splits, to its name.",
         )
     size = known.sizes[split]
     count = f"all {size}" if len(names) == size else f"{len(names)} of the {size}"
@@ -120,7 +126,9 @@ def choose_classes(pool: Pool, choice: str | tuple[str, ...] | None, where: obje
     known = _mini_imagenet_split(pool.classes) or _cub_split(pool.classes)
     if known is None:
         if split is not None and pool.split is None:
-            raise InputError(f"{where} has no '{choice}' split. List classes instead: @a,b,c.")
+            raise MissingSplitError(
+                f"{where} has no '{choice}' split.", "List classes instead: @a,b,c."
+            )
         return replace(pool, split=pool.split or "all classes")
     present = set(known.split_of.values())
     if len(present) == 1 and (split is None or pool.split is None):

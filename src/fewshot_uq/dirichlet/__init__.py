@@ -1,6 +1,15 @@
 """Losses and uncertainty measures: differentiable torch functions for any training loop."""
 
-from fewshot_uq.dirichlet.losses import edl_loss, iedl_loss, kl_regularizer
+from fewshot_uq.dirichlet.losses import (
+    OOD_LABEL,
+    edl_loss,
+    iedl_loss,
+    kl_pn_loss,
+    kl_regularizer,
+    postnet_loss,
+    redl_loss,
+    rkl_pn_loss,
+)
 from fewshot_uq.dirichlet.measures import (
     alpha0,
     belief,
@@ -19,6 +28,7 @@ from fewshot_uq.dirichlet.measures import (
 )
 
 __all__ = [
+    "OOD_LABEL",
     "alpha0",
     "belief",
     "categorical_entropy",
@@ -30,10 +40,14 @@ __all__ = [
     "fisher_log_determinant",
     "iedl_loss",
     "kl_divergence",
+    "kl_pn_loss",
     "kl_regularizer",
     "max_alpha",
     "max_prob",
     "mean_probabilities",
     "mutual_information",
+    "postnet_loss",
+    "redl_loss",
+    "rkl_pn_loss",
     "vacuity",
 ]

@@ -12,9 +12,12 @@ from torch import Tensor
 from fewshot_uq.dirichlet.measures import (
     differential_entropy,
     fisher_log_determinant,
+    kl_divergence,
     mean_probabilities,
 )
 from fewshot_uq.dirichlet.special import in_double, trigamma
+
+OOD_LABEL = -1
 
 
 def _one_hot(labels: Tensor, alpha: Tensor) -> Tensor:
@@ -63,3 +66,57 @@ def iedl_loss(
     risk = (weights * _squared_error(alpha, _one_hot(labels, alpha))).sum(-1)
     log_determinant = fisher_log_determinant(alpha)
     return risk - lambda1 * log_determinant + kl_weight * kl_regularizer(alpha, labels)
+
+
+@in_double
+def redl_loss(
+    alpha: Tensor,
+    labels: Tensor,
+    *,
+    prior_weight: float,
+    lambda1: float,
+    kappa: float = 2.0,
+    kl_weight: float = 1.0,
+) -> Tensor:
+    """Relaxed EDL (Chen et al., ICLR 2024) in its few-shot form; Re-EDL with `kl_weight=0`.
+
+    `alpha` is the evidence plus `prior_weight`.
+    """
+    y, evidence = _one_hot(labels, alpha), alpha - prior_weight
+    others = evidence.sum(-1, keepdim=True) - evidence
+    q = alpha / (evidence + kappa * others + alpha.shape[-1] * prior_weight)
+    risk = (trigamma(alpha) * (y - q) ** 2).sum(-1)
+    regularizer = kl_divergence((1 - y) * evidence + prior_weight, torch.full_like(y, prior_weight))
+    return risk - lambda1 * fisher_log_determinant(alpha) + kl_weight * regularizer
+
+
+def _target(labels: Tensor, alpha: Tensor, true: float, other: float) -> Tensor:
+    """A Prior Network's target concentration, which is flat for `OOD_LABEL`."""
+    is_ood = labels == OOD_LABEL
+    y = _one_hot(labels.masked_fill(is_ood, 0), alpha)
+    return (other + (true - other) * y).masked_fill(is_ood[..., None], 1.0)
+
+
+@in_double
+def kl_pn_loss(
+    alpha: Tensor, labels: Tensor, *, precision: float = 1000.0, smoothing: float = 0.01
+) -> Tensor:
+    """Prior Network, forward KL (Malinin and Gales, NeurIPS 2018). OOD rows have `OOD_LABEL`."""
+    true = precision * (1 - (alpha.shape[-1] - 1) * smoothing)
+    return kl_divergence(_target(labels, alpha, true, precision * smoothing), alpha)
+
+
+@in_double
+def rkl_pn_loss(
+    alpha: Tensor, labels: Tensor, *, beta: float = 100.0, gamma: float = 1.0
+) -> Tensor:
+    """Prior Network, reverse KL (Malinin and Gales, NeurIPS 2019). OOD rows have `OOD_LABEL`."""
+    divergence = kl_divergence(alpha, _target(labels, alpha, 1 + beta, 1.0))
+    return (gamma * divergence).where(labels == OOD_LABEL, divergence) / beta
+
+
+@in_double
+def postnet_loss(alpha: Tensor, labels: Tensor, *, entropy_weight: float = 1e-6) -> Tensor:
+    """Posterior Network's Bayesian loss (Charpentier et al., NeurIPS 2020)."""
+    true = (_one_hot(labels, alpha) * alpha).sum(-1)
+    return alpha.sum(-1).digamma() - true.digamma() - entropy_weight * differential_entropy(alpha)

@@ -2,7 +2,7 @@ from torch import Tensor
 
 from fewshot_uq.dirichlet.losses import edl_loss
 from fewshot_uq.heads.evidential import EvidentialHead
-from fewshot_uq.solvers.problem import KernelLoss
+from fewshot_uq.solvers.kernel.settings import KernelLoss
 
 
 class EDL(EvidentialHead):

@@ -1,24 +1,120 @@
-"""Finding a head by name."""
+"""Finding a head: built in, installed through an entry point, or in the user's own file."""
 
-from fewshot_uq.errors import InputError, suggestion
-from fewshot_uq.heads.base import Head
+import importlib.metadata
+import inspect
+from typing import Any
+
+import torch
+
+from fewshot_uq.errors import InputError, first_line, listed, suggestion
+from fewshot_uq.heads.base import Head, Prediction, Task
+from fewshot_uq.heads.custom import CustomLoss, head_of_loss
+from fewshot_uq.heads.density import Density
+from fewshot_uq.heads.dropout import Dropout
 from fewshot_uq.heads.edl import EDL
-from fewshot_uq.heads.iedl import IEDL
+from fewshot_uq.heads.ensemble import Ensemble
+from fewshot_uq.heads.iedl import IEDL, IEDLLogdetOnly, IEDLWeightsOnly
+from fewshot_uq.heads.postnet import PostNet
+from fewshot_uq.heads.prior_network import ForwardPriorNetwork, ReversePriorNetwork
+from fewshot_uq.heads.prototype import Prototype
+from fewshot_uq.heads.redl import REDL, ReEDL
+from fewshot_uq.heads.softmax import Softmax
 from fewshot_uq.heads.spec import HeadSpec
+from fewshot_uq.plugins import load_object, source_digest
 
-BUILT_IN: dict[str, type[Head]] = {"edl": EDL, "iedl": IEDL}
+ENTRY_POINT_GROUP = "fewshot_uq.heads"
+
+BUILT_IN: dict[str, type[Head]] = {
+    "edl": EDL,
+    "iedl": IEDL,
+    "iedl-weights": IEDLWeightsOnly,
+    "iedl-logdet": IEDLLogdetOnly,
+    "redl": REDL,
+    "reedl": ReEDL,
+    "kl-pn": ForwardPriorNetwork,
+    "rkl-pn": ReversePriorNetwork,
+    "postnet": PostNet,
+    "softmax": Softmax,
+    "prototype": Prototype,
+    "dropout": Dropout,
+    "ensemble": Ensemble,
+    "density": Density,
+}
+
+
+def _installed() -> dict[str, str]:
+    return {
+        point.name: point.value
+        for point in importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+    }
 
 
 def list_heads() -> list[str]:
     """The names that `--heads` takes."""
-    return list(BUILT_IN)
+    return list(BUILT_IN | _installed())
+
+
+def _as_head_class(code: Any, name: str) -> type[Head]:
+    code = type(code) if isinstance(code, Head) else code
+    if inspect.isclass(code) and issubclass(code, Head) and not inspect.isabstract(code):
+        return code
+    if inspect.isfunction(code):
+        return head_of_loss(code)
+    raise InputError(
+        f"'{name}' is neither a loss function nor a fewshot_uq.Head with a fit method."
+    )
 
 
 def head_class(name: str) -> type[Head]:
-    if name not in BUILT_IN:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    reference = name if ":" in name else _installed().get(name)
+    if reference is None:
         raise InputError(f"There is no head '{name}'. {suggestion(name, list_heads())}")
-    return BUILT_IN[name]
+    return _as_head_class(load_object(reference), name)
+
+
+def is_built_in(head: Head) -> bool:
+    return type(head) in BUILT_IN.values()
+
+
+def code_digest(head: Head) -> str | None:
+    """A fingerprint of a head that is not built in."""
+    if is_built_in(head):
+        return None
+    return source_digest(type(head).function if isinstance(head, CustomLoss) else type(head))
+
+
+def _try_out(head: Head, name: str) -> None:
+    """Fit a tiny task, so that a plug-in's faults show before the long work starts."""
+    features = torch.rand(2, 13, 16, generator=torch.Generator().manual_seed(0))
+    task = Task(features[:, :6], torch.arange(3).repeat_interleave(2), 3, features[:, 7:])
+    try:
+        with torch.no_grad():
+            prediction = head.fit_transformed(task)(features[:, 6:])
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"The head '{name}' fails on a trial task: {first_line(error)}") from error
+    if not isinstance(prediction, Prediction):
+        raise InputError(f"The head '{name}': fit must return a function that gives a Prediction.")
+    scores, probabilities = prediction.signed_scores(), prediction.probabilities
+    if probabilities.shape != (2, 7, 3) or any(score.shape != (2, 7) for score in scores.values()):
+        raise InputError(f"The head '{name}' must give probabilities (E, Q, N) and scores (E, Q).")
+    if (probabilities < 0).any() or ((probabilities.sum(-1) - 1).abs() > 1e-3).any():
+        raise InputError(
+            f"The head '{name}' gives probabilities that are negative or do not sum to 1."
+        )
+    if not {head.confidence_score, head.ood_score} <= set(scores):
+        raise InputError(
+            f"The head '{name}' must set confidence_score and ood_score to scores that it gives: "
+            f"{listed(scores) or 'none so far'}."
+        )
 
 
 def build_head(spec: HeadSpec) -> Head:
-    return head_class(spec.head).checked(spec.options, f"Head '{spec.head}'")
+    kind = head_class(spec.head) if spec.code is None else _as_head_class(spec.code, spec.label)
+    head = kind.checked(spec.options, f"Head '{spec.head}'")
+    if not is_built_in(head):
+        _try_out(head, spec.label)
+    return head

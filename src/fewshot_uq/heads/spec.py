@@ -1,11 +1,12 @@
 """A head as the user names it: `iedl`, or `iedl(lambda1=0.05)`, or a mapping in a config."""
 
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from fewshot_uq.options import Options, Text
+from fewshot_uq.plugins import absolute_reference
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -41,6 +42,10 @@ class HeadSpec(Options):
                 value = head.model_dump(exclude_unset=True) | value
         beside = {key: value.pop(key) for key in list(value) if key not in cls.model_fields}
         return {"options": beside} | value if "options" not in value else value | beside
+
+    def located(self) -> Self:
+        """With its path, if it has one, absolute."""
+        return self.model_copy(update={"head": absolute_reference(self.head)})
 
     @property
     def label(self) -> str:

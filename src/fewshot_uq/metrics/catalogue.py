@@ -21,6 +21,7 @@ METRICS = {
     "ood_aupr_out": Metric("OOD AUPR-out", True, "OOD"),
     "ood_auroc": Metric("OOD AUROC", True, "in-distribution"),
     "ood_fpr95": Metric("OOD FPR95", False, "in-distribution"),
+    "converged": Metric("Converged", True),
 }
 
 
@@ -30,3 +31,13 @@ class Column(NamedTuple):
     metric: str
     score: str = ""
     ood: str = ""
+
+
+HEADLINE = ("accuracy", "conf_aupr", "ood_aupr")
+
+
+def own_score(metric: str, confidence_score: str, ood_score: str) -> str:
+    """Which of a head's two declared scores a metric ranks by, if either."""
+    if metric.startswith("ood_"):
+        return ood_score
+    return confidence_score if METRICS[metric].positive else ""

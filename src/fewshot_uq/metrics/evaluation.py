@@ -1,11 +1,48 @@
 """From predictions to every metric of every episode."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
+from fewshot_uq import compiled
+from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.metrics import calibration
 from fewshot_uq.metrics.catalogue import Column
+from fewshot_uq.metrics.merged import merged_metrics
 from fewshot_uq.metrics.ranking import Ranking
+
+
+class _Areas(NamedTuple):
+    aupr: Tensor
+    aupr_of_negatives: Tensor
+    auroc: Tensor
+    fpr_at_95_tpr: Tensor
+    aurc: Tensor
+
+
+def _by_ranking(scores: Tensor, is_positive: Tensor) -> _Areas:
+    ranking = Ranking(scores, is_positive)
+    return _Areas(*(getattr(ranking, name)() for name in _Areas._fields))
+
+
+def _by_merging(positives: Tensor, negatives: Tensor) -> _Areas:
+    return _Areas(*torch.from_numpy(merged_metrics(positives.numpy(), negatives.numpy())))
+
+
+def _correct_against_wrong(scores: Tensor, is_correct: Tensor) -> _Areas:
+    if compiled.serves(scores):
+        return _by_merging(
+            scores.where(is_correct, torch.nan), scores.where(~is_correct, torch.nan)
+        )
+    return _by_ranking(scores, is_correct)
+
+
+def _inside_against_outside(inside: Tensor, outside: Tensor) -> _Areas:
+    if compiled.serves(inside):
+        return _by_merging(inside, outside)
+    both = torch.cat([inside, outside], -1)
+    return _by_ranking(both, torch.arange(both.shape[-1], device=both.device) < inside.shape[-1])
 
 
 def evaluate(
@@ -19,35 +56,35 @@ def evaluate(
     `probabilities` is (E, images, N) and each score (E, images). The images are the queries,
     with `labels`, then each OOD set in turn. An episode with a non-finite prediction is all NaN.
     """
-    scores = torch.stack(list(certainty.values()))
+    wide = widest_float(probabilities.device)
+    scores = torch.stack([score.detach().to(wide) for score in certainty.values()])
     inside, *outsides = scores.split([len(labels), *ood_sizes.values()], -1)
-    answers = probabilities[:, : len(labels)]
+    answers = probabilities[:, : len(labels)].detach().to(wide)
     confidence, predicted = answers.max(-1)
     is_correct = predicted == labels
-    values = {
-        Column("accuracy"): is_correct.to(answers.dtype).mean(-1),
-        Column("ece"): calibration.expected_calibration_error(confidence, is_correct),
-        Column("brier"): calibration.brier_score(answers, labels),
-        Column("nll"): calibration.negative_log_likelihood(answers, labels),
-    }
+    columns = [Column("accuracy"), Column("ece"), Column("brier"), Column("nll")]
+    values = [
+        is_correct.to(answers.dtype).mean(-1)[None],
+        calibration.expected_calibration_error(confidence, is_correct)[None],
+        calibration.brier_score(answers, labels)[None],
+        calibration.negative_log_likelihood(answers, labels)[None],
+    ]
 
-    def add(ood: str, **metrics: Tensor) -> None:
-        for metric, by_score in metrics.items():
-            values.update(
-                zip((Column(metric, name, ood) for name in certainty), by_score, strict=True)
-            )
+    def add(ood: str, **by_score: Tensor) -> None:
+        columns.extend(Column(metric, name, ood) for metric in by_score for name in certainty)
+        values.extend(by_score.values())
 
-    ranking = Ranking(inside, is_correct)
-    add("", conf_aupr=ranking.aupr(), conf_auroc=ranking.auroc(), aurc=ranking.aurc())
+    areas = _correct_against_wrong(inside, is_correct)
+    add("", conf_aupr=areas.aupr, conf_auroc=areas.auroc, aurc=areas.aurc)
     for ood, outside in zip(ood_sizes, outsides, strict=True):
-        both = torch.cat([inside, outside], -1)
-        ranking = Ranking(both, torch.arange(both.shape[-1], device=both.device) < len(labels))
+        areas = _inside_against_outside(inside, outside)
         add(
             ood,
-            ood_aupr=ranking.aupr(),
-            ood_aupr_out=ranking.aupr_of_negatives(),
-            ood_auroc=ranking.auroc(),
-            ood_fpr95=ranking.fpr_at_95_tpr(),
+            ood_aupr=areas.aupr,
+            ood_aupr_out=areas.aupr_of_negatives,
+            ood_auroc=areas.auroc,
+            ood_fpr95=areas.fpr_at_95_tpr,
         )
-    is_finite = probabilities.sum((1, 2)).isfinite() & scores.isfinite().all(2).all(0)
-    return list(values), torch.stack(list(values.values()), 1).where(is_finite[:, None], torch.nan)
+    # Times zero, a finite number is 0 and anything else NaN.
+    is_finite = (probabilities.sum((1, 2)) * 0 + (scores * 0).sum((0, 2))) == 0
+    return columns, torch.cat(values).where(is_finite, torch.nan).T

@@ -1,16 +1,9 @@
 """Metrics of a ranking. Tied scores count as one threshold, as in scikit-learn."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from fewshot_uq.dirichlet.special import widest_float
-
-
-def _descending_order(scores: Tensor) -> Tensor:
-    if scores.is_cpu and scores.dtype in (torch.float32, torch.float64):
-        return torch.from_numpy(np.argsort(-scores.detach().numpy()))  # vectorised, unlike torch's
-    return scores.argsort(dim=-1, descending=True)
 
 
 class Ranking:
@@ -21,8 +14,8 @@ class Ranking:
 
     def __init__(self, scores: Tensor, is_positive: Tensor) -> None:
         scores, is_positive = torch.broadcast_tensors(scores, is_positive)
-        order, size = _descending_order(scores), scores.shape[-1]
-        ranked, wide = scores.gather(-1, order), widest_float(scores.device)
+        ranked, order = scores.sort(descending=True)
+        size, wide = scores.shape[-1], widest_float(scores.device)
         self.hits = is_positive.gather(-1, order).to(wide)
         self.size = size
         self.positives = self.hits.sum(-1).masked_fill(scores.isnan().any(-1), torch.nan)

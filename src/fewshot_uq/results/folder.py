@@ -1,14 +1,16 @@
 """Claiming a results folder for a run, and closing it with a summary."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
 
 from fewshot_uq.errors import InputError, listed
 from fewshot_uq.files import write_text
-from fewshot_uq.results.pieces import missing_episodes
+from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.results.pieces import Cell, missing_episodes, read_cell
 from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
-from fewshot_uq.results.summary import as_csv, summarise
+from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 
 _OUR_NAMES = ("config.yaml", "summary.csv", "metrics")
 
@@ -39,6 +41,17 @@ def claim(folder: Path, provenance: Provenance, config_text: str) -> None:
             provenance = stored.merged(provenance)
         provenance.write(folder)
         write_text(folder / "config.yaml", config_text)
+
+
+def headline_lines(folder: Path, cells: Iterable[Cell]) -> Iterator[str]:
+    """A line for each finished cell, to show while the others are computed."""
+    provenance = read_provenance(folder)
+    for cell in cells:
+        count = provenance.counts[cell]  # another process may have raised it
+        if not missing_episodes([folder], cell, count).any():
+            rows = cell_rows(provenance, cell, read_cell([folder], cell, count))
+            means = (f"{METRICS[r['metric']].title} {r['mean']:.2f}" for r in rows if r["headline"])
+            yield f"{cell.head}: {', '.join(means)}"
 
 
 def write_summary(folder: Path) -> None:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.sampling.episodes import setting_name
 
 GROUP = 10  # episodes that share a solver run, so a stored group is of use only whole
+_SAMPLE = "sample."
 
 
 class Cell(NamedTuple):
@@ -44,24 +45,32 @@ class Piece:
     episodes: range
     columns: list[Column]
     values: np.ndarray  # (episodes, columns), fractions; NaN where undefined or the fit failed
+    sample: dict[str, np.ndarray] = field(default_factory=dict)  # per image, for the first few
 
     @classmethod
     def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
         episodes = range(pieces[0].episodes.start, pieces[-1].episodes.stop)
-        return cls(episodes, pieces[0].columns, np.concatenate([piece.values for piece in pieces]))
+        values, samples = [p.values for p in pieces], [p.sample for p in pieces if p.sample]
+        sample = {key: np.concatenate([s[key] for s in samples]) for key in pieces[0].sample}
+        return cls(episodes, pieces[0].columns, np.concatenate(values), sample)
 
 
 def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
     name = f"{piece.episodes.start:07}-{piece.episodes.stop:07}.npz"
+    arrays = {"columns": json.dumps(piece.columns), "values": piece.values}
+    arrays |= {_SAMPLE + key: array for key, array in piece.sample.items()}
     with replacing(folder / "metrics" / cell.folder_name / name) as file:
-        np.savez(file, columns=json.dumps(piece.columns), values=piece.values)
+        np.savez(file, allow_pickle=False, **arrays)
 
 
 def _read_piece(path: Path, episodes: range) -> Piece:
     try:
         with np.load(path, allow_pickle=False) as file:
             columns = [Column(*column) for column in json.loads(str(file["columns"]))]
-            piece = Piece(episodes, columns, file["values"])
+            sample = {
+                key.removeprefix(_SAMPLE): file[key] for key in file if key.startswith(_SAMPLE)
+            }
+            piece = Piece(episodes, columns, file["values"], sample)
         if piece.values.shape != (len(episodes), len(columns)):
             raise ValueError("its size does not match its name")
     except Exception as error:
@@ -96,15 +105,22 @@ def missing_episodes(folders: Sequence[Path], cell: Cell, count: int) -> np.ndar
 
 def read_cell(folders: Sequence[Path], cell: Cell, count: int) -> Piece:
     """The first `count` episodes, none of which may be missing."""
-    whole = None
-    for path, stored, usable in usable_pieces(folders, cell, count):
+    whole, reached, samples = None, 0, []
+    for path, stored, usable in sorted(
+        usable_pieces(folders, cell, count), key=lambda x: x[2].start
+    ):
+        if not usable.start <= reached < usable.stop:
+            continue
         piece = _read_piece(path, stored)
         whole = whole or Piece(range(count), piece.columns, np.empty((count, len(piece.columns))))
         if piece.columns != whole.columns:
             raise InputError(
                 f"{path} holds other metrics than its neighbours. Delete it and rerun."
             )
-        whole.values[usable.start : usable.stop] = piece.values[: len(usable)]
-    if whole is None or missing_episodes(folders, cell, count).any():
+        new = slice(reached - usable.start, len(usable))
+        whole.values[reached : usable.stop], reached = piece.values[new], usable.stop
+        samples.append({key: array[new] for key, array in piece.sample.items()})
+    if whole is None or reached < count:
         raise InputError(f"{folders[0]} lacks episodes of {cell}. Repeat the run's command.")
+    whole.sample.update({key: np.concatenate([s[key] for s in samples if s]) for key in samples[0]})
     return whole

@@ -57,7 +57,7 @@ class Provenance(BaseModel):
         }
         return Provenance(
             experiment=later.experiment,
-            data=later.data,
+            data=self.data | later.data,
             backbones=self.backbones | later.backbones,
             heads=self.heads | later.heads,
             settings=self.settings | later.settings,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, Column, own_score
 from fewshot_uq.results.pieces import Cell, Piece, read_cell
 from fewshot_uq.results.provenance import Provenance
 
@@ -20,8 +20,8 @@ def mean_and_interval(values: np.ndarray) -> tuple[float, float]:
 
 
 def is_headline(column: Column, head: dict[str, Any]) -> bool:
-    shown = {"accuracy": "", "conf_aupr": head["confidence_score"], "ood_aupr": head["ood_score"]}
-    return shown.get(column.metric) == column.score
+    score = own_score(column.metric, head["confidence_score"], head["ood_score"])
+    return column.metric in HEADLINE and column.score == score
 
 
 def cell_rows(provenance: Provenance, cell: Cell, piece: Piece) -> Iterator[dict[str, Any]]:
@@ -58,7 +58,7 @@ def summarise(
     )
 
 
-def as_csv(frame: pd.DataFrame) -> str:
+def as_csv(frame: pd.DataFrame, float_format: str = "%.6f") -> str:
     """With an apostrophe before any text that a spreadsheet would run as a formula."""
 
     def as_text(value: Any) -> Any:
@@ -66,4 +66,4 @@ def as_csv(frame: pd.DataFrame) -> str:
             f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
         )
 
-    return frame.map(as_text).to_csv(index=False, float_format="%.6f", lineterminator="\n")
+    return frame.map(as_text).to_csv(index=False, float_format=float_format, lineterminator="\n")

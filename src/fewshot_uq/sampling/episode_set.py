@@ -23,12 +23,15 @@ class EpisodeSet:
     ood: tuple[Layout, ...]  # `inside` itself stands for held-out classes
     origin: str = f"standard sampler {sampler.SAMPLER_VERSION}"
     given: dict[str, np.ndarray] = field(default_factory=dict)  # by key in an episode file
+    outliers: Layout | None = None  # OOD training data, as a single class
 
     def __post_init__(self) -> None:
         n_way, n_shot, n_query = self.setting
         if "support" not in self.given:
             purpose = f"{self.setting} with {n_query} queries"
             self.inside.require(n_way, n_shot + n_query, purpose)
+        if self.outliers:
+            self.outliers.require(1, n_way * n_shot, f"OOD training data for {self.setting}")
         for key, layout in zip(self.ood_keys, self.ood, strict=True):
             if key in self.given:
                 continue
@@ -59,7 +62,10 @@ class EpisodeSet:
                 ood.append(sampler.draw_held_out(*arguments, given["support"]))
             else:
                 ood.append(sampler.draw_ood(*arguments))
-        return Episodes(given["support"], given["query"], tuple(ood))
+        outliers = None
+        if self.outliers:
+            outliers = sampler.draw_outliers(self.outliers, self.setting, self.seed, episodes)
+        return Episodes(given["support"], given["query"], tuple(ood), outliers)
 
     def _stretches(self) -> Iterator[Episodes]:
         for start in range(0, self.count, 1000):

@@ -9,6 +9,7 @@ import numpy as np
 from fewshot_uq.errors import InputError
 
 MAX_EPISODE_IMAGES = 50_000  # N (K + Q)
+MAX_SUPPORT_IMAGES = 5_000  # N K, the side of the Gram matrix
 MAX_SUPPORT_LOGITS = 1_000_000  # N^2 K, which the solver's memory grows with
 
 
@@ -38,9 +39,15 @@ def make_setting(n_way: int, n_shot: int, n_query: int | None = None) -> Setting
     """By default with the published protocol's max(15, K) queries a class."""
     setting = Setting(n_way, n_shot, n_query or max(15, n_shot))
     images = n_way * (n_shot + setting.n_query)
-    if images > MAX_EPISODE_IMAGES or n_way**2 * n_shot > MAX_SUPPORT_LOGITS:
+    support = n_way * n_shot
+    if (
+        images > MAX_EPISODE_IMAGES
+        or support > MAX_SUPPORT_IMAGES
+        or n_way * support > MAX_SUPPORT_LOGITS
+    ):
         raise InputError(
-            f"{setting} episodes are past the limits of {MAX_EPISODE_IMAGES:,} images an episode "
+            f"{setting} episodes are past the limits of {MAX_EPISODE_IMAGES:,} images an episode, "
+            f"{MAX_SUPPORT_IMAGES:,} in its support set "
             f"and {MAX_SUPPORT_LOGITS:,} for ways x ways x shots. Use fewer ways or shots."
         )
     return setting
@@ -53,9 +60,13 @@ class Episodes:
     support: np.ndarray  # (E, N, K) into the in-distribution pool
     query: np.ndarray  # (E, N, Q) into the same
     ood: tuple[np.ndarray, ...]  # for each OOD set, (E, n) into its pool
+    outliers: np.ndarray | None = None  # (E, N K) into the OOD training pool
 
     def __len__(self) -> int:
         return len(self.support)
 
     def __getitem__(self, part: slice) -> "Episodes":
-        return Episodes(self.support[part], self.query[part], tuple(x[part] for x in self.ood))
+        outliers = None if self.outliers is None else self.outliers[part]
+        return Episodes(
+            self.support[part], self.query[part], tuple(x[part] for x in self.ood), outliers
+        )

@@ -92,3 +92,9 @@ def draw_held_out(
     """(E, N Q) from N classes that the episode with this support set (E, N, K) does not have."""
     shape, used = (setting.n_way, setting.n_query), layout.labels[support[:, :, 0]]
     return layout.draw((seed, HELD_OUT, *setting), episodes, shape, used).reshape(len(episodes), -1)
+
+
+def draw_outliers(layout: Layout, setting: Setting, seed: int, episodes: range) -> np.ndarray:
+    """(E, N K): as many as the support set has, from a layout with a single class."""
+    shape = 1, setting.n_way * setting.n_shot
+    return layout.draw((seed, OUTLIERS, *setting), episodes, shape)[:, 0]

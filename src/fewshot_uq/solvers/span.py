@@ -1,37 +1,62 @@
 """The span of the support set, where a linear head that starts at zero stays.
 
 With X the support rows and a 1 appended for the bias, weights are X^T A for coefficients A
-of shape (M, N), and the support set's logits are G A with G = X X^T. Solvers hold every
-vector as the pair (A, G A), so the inner product of two weight vectors is <A1, G A2>.
+of shape (M, N), and the support set's logits are G A with G = X X^T. The inner product of two
+weight vectors is <A1, G A2>, so the solvers never need the weights themselves.
 """
-
-from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from fewshot_uq.compiled.products import combinations, inner_products
+from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.solvers.problem import LinearFit
+from fewshot_uq.threads import unlocked_cached_property
+
+_SHIFT = 0.1  # of the mean squared row norm; it changes the path to the minimum, not the minimum
 
 
 class Span:
-    """The support sets of E episodes. Heads that share a `Span` share its Gram matrices."""
+    """The support sets of E episodes. Heads that share a `Span` share its matrices."""
 
     def __init__(self, features: Tensor) -> None:
         self.features = features  # (E, M, D)
+        self.prefers_gram = features.shape[1] <= 2 * features.shape[2]  # else X twice is cheaper
 
-    @cached_property
+    @unlocked_cached_property
     def rows(self) -> Tensor:
         """X, shape (E, M, D + 1)."""
         return torch.nn.functional.pad(self.features, (0, 1), value=1.0)
 
-    @cached_property
-    def gram(self) -> Tensor | None:
-        """G, shape (E, M, M), or None where multiplying by X twice is cheaper."""
-        _, size, width = self.features.shape
-        return (self.features @ self.features.mT).add_(1) if size <= 2 * width else None
+    @unlocked_cached_property
+    def gram(self) -> Tensor:
+        """G, shape (E, M, M)."""
+        return inner_products(self.features, self.features).add_(1)
 
-    def fit_from(self, coefficients: Tensor) -> LinearFit:
-        """Weights from coefficients (E, M, N)."""
-        coefficients = coefficients.to(self.features.dtype)
-        weight = (coefficients.mT @ self.features).mT
-        return LinearFit(weight, coefficients.sum(1, keepdim=True))
+    @unlocked_cached_property
+    def squared_norm(self) -> Tensor:
+        """The mean squared norm of the rows of X, shape (E,)."""
+        return self.gram.diagonal(dim1=1, dim2=2).to(widest_float(self.features.device)).mean(1)
+
+    @property
+    def shift(self) -> Tensor:
+        return _SHIFT * self.squared_norm
+
+    @unlocked_cached_property
+    def inverse(self) -> Tensor:
+        """(G + shift)^-1, shape (E, M, M): a preconditioner that undoes the rows' overlap."""
+        return shifted_inverse(self.gram, self.shift)
+
+    def fit_from(self, coefficients: Tensor, converged: Tensor | None = None) -> LinearFit:
+        """Weights from the transposed coefficients (E, N, M)."""
+        coefficients = coefficients.to(self.features.dtype).contiguous()
+        return LinearFit(combinations(coefficients, self.features), coefficients.sum(2), converged)
+
+
+def shifted_inverse(gram: Tensor, shift: Tensor | float) -> Tensor:
+    """(gram + shift I)^-1 for each episode, worked out in float64. NaN where that fails."""
+    shifted = gram.to(widest_float(gram.device), copy=True)
+    shifted.diagonal(dim1=1, dim2=2).add_(shift[:, None] if isinstance(shift, Tensor) else shift)
+    factor, failure = torch.linalg.cholesky_ex(shifted)
+    factor[failure != 0] = torch.nan
+    return torch.cholesky_inverse(factor).to(gram.dtype).contiguous()

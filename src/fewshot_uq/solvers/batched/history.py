@@ -6,8 +6,6 @@ Vectors are pairs, shape (B, 2, L): coefficients, then logits (see `solvers.span
 import torch
 from torch import Tensor
 
-from fewshot_uq.solvers.problem import SMALLEST_CURVATURE
-
 
 class History:
     """A ring of steps s and gradient changes y for each problem. Unused slots hold zeros."""
@@ -21,23 +19,22 @@ class History:
         self.count = like.new_zeros(problems, dtype=torch.long)
         self.problem = torch.arange(problems, device=like.device)
 
-    def _products(self, vector: Tensor) -> Tensor:
-        """The inner products of a vector with every slot, shape (B, 2 capacity + 1)."""
-        return (vector[:, :1] @ self.vectors[:, 1].mT)[:, 0].to(self.with_y.dtype)
+    def _products(self, by_logit: Tensor) -> Tensor:
+        """The inner products of a gradient (B, L) with every slot, shape (B, 2 capacity + 1)."""
+        return (by_logit[:, None] @ self.vectors[:, 1].mT)[:, 0].to(self.with_y.dtype)
 
-    def remember(self, step: Tensor, change: Tensor, which: Tensor) -> None:
-        """Add a move to the problems in `which` where it curved upwards."""
-        is_kept = which & ((step[:, 1] * change[:, 0]).sum(1) > SMALLEST_CURVATURE)
+    def remember(self, step: Tensor, change: Tensor, by_logit: Tensor, is_kept: Tensor) -> None:
+        """Add a move and the gradient's change, as a vector and by logit, where `is_kept`."""
         slot, spare = self.count % self.capacity, 2 * self.capacity
         self.vectors[self.problem, :, slot.where(is_kept, spare)] = step
         self.vectors[self.problem, :, (slot + self.capacity).where(is_kept, spare)] = change
-        products = self._products(change)
+        products = self._products(by_logit)
         self.with_y[self.problem, :, slot.where(is_kept, self.capacity)] = products
         row = (slot + self.capacity).where(is_kept, spare)
         self.with_y[self.problem, row] = products[:, self.capacity :]
         self.count += is_kept
 
-    def direction(self, gradient: Tensor) -> Tensor:
+    def direction(self, by_logit: Tensor, gradient: Tensor) -> Tensor:
         """Minus the estimated inverse Hessian times the gradient."""
         size = self.capacity
         slots = (
@@ -46,7 +43,7 @@ class History:
         problem, rows, columns = self.problem[:, None, None], slots[:, :, None], slots[:, None]
         s_dot_y = self.with_y[problem, rows, columns].triu()
         y_dot_y = self.with_y[problem, rows + size, columns]
-        products = self._products(gradient)
+        products = self._products(by_logit)
         s_dot_gradient = products.gather(1, slots)[..., None]
         y_dot_gradient = products.gather(1, slots + size)[..., None]
 

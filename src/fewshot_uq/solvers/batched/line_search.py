@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from fewshot_uq.solvers.problem import CURVATURE, SUFFICIENT_DECREASE
+from fewshot_uq.solvers.kernel.settings import CURVATURE, SUFFICIENT_DECREASE
 
 STEP, VALUE, SLOPE = range(3)
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from fewshot_uq.compiled import loop, scalar
-from fewshot_uq.solvers.kernel.linear import add_scaled, dot, largest_magnitude
-from fewshot_uq.solvers.kernel.losses import Workspace, mean_loss
-from fewshot_uq.solvers.problem import CURVATURE, SUFFICIENT_DECREASE, KernelLoss
+from fewshot_uq.solvers.kernel.evidence import Workspace
+from fewshot_uq.solvers.kernel.linear import add_scaled, dot, moves
+from fewshot_uq.solvers.kernel.losses import mean_loss
+from fewshot_uq.solvers.kernel.settings import CURVATURE, SUFFICIENT_DECREASE, KernelLoss
 
 
 class Point(NamedTuple):
@@ -28,13 +29,16 @@ class Line(NamedTuple):
     trial: np.ndarray  # logits at the point last evaluated
     gradient: np.ndarray  # d loss / d logits there
     work: Workspace
+    penalty: np.ndarray  # the penalty along the line, a quadratic: value, slope and curvature at 0
 
 
 @loop
 def evaluate(line: Line, step: float) -> Point:
     add_scaled(line.logits, step, line.direction, line.trial)
     value = mean_loss(line.loss, line.kl_weight, line.trial, line.y, line.work, line.gradient)
-    return Point(step, value, dot(line.gradient, line.direction))
+    base, slope, curvature = line.penalty[0], line.penalty[1], line.penalty[2]
+    value += base + step * (slope + 0.5 * step * curvature)
+    return Point(step, value, dot(line.gradient, line.direction) + slope + step * curvature)
 
 
 @scalar
@@ -87,8 +91,8 @@ def search(
         previous, latest, used = latest, evaluate(line, step), used + 1
     low, high = _by_value(start if used == budget else previous, latest)
 
-    reach, was_crowded = largest_magnitude(line.direction), False
-    while used < budget and abs(high.step - low.step) * reach >= tolerance:
+    was_crowded = False
+    while used < budget and moves(line.direction, high.step - low.step, tolerance):
         left, right = min(low.step, high.step), max(low.step, high.step)
         step, margin = _cubic_minimum(low, high, left, right), 0.1 * (right - left)
         is_crowded = min(right - step, step - left) < margin

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fewshot_uq.compiled import loop
+from fewshot_uq.compiled.products import combine_rows, multiply_rows
 
 
 @loop
@@ -40,53 +41,27 @@ def largest_magnitude(values: np.ndarray) -> float:
 
 
 @loop
-def multiply_gram(gram: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
-    """out = G vector for each episode, in tiles of 2 rows by 5 classes that fill the registers.
+def moves(direction: np.ndarray, step: float, tolerance: float) -> bool:
+    """Whether a step changes any logit by more than the tolerance. The first one usually does."""
+    for value in direction.ravel():  # noqa: SIM110 (numba has no generator expressions)
+        if abs(value * step) > tolerance:
+            return True
+    return False
 
-    A tile that overhangs an edge repeats the last row or class.
-    """
-    episodes, size, _ = gram.shape
-    last = len(vector) - 1
-    for e in range(episodes):
-        start, stop = e * size, (e + 1) * size
-        for k0 in range(0, last + 1, 5):
-            k1, k2, k3, k4 = (
-                min(k0 + 1, last),
-                min(k0 + 2, last),
-                min(k0 + 3, last),
-                min(k0 + 4, last),
-            )
-            v0, v1, v2 = vector[k0, start:stop], vector[k1, start:stop], vector[k2, start:stop]
-            v3, v4 = vector[k3, start:stop], vector[k4, start:stop]
-            for i in range(0, size, 2):
-                h = min(i + 1, size - 1)
-                a0 = a1 = a2 = a3 = a4 = b0 = b1 = b2 = b3 = b4 = gram.dtype.type(0)
-                for j in range(size):
-                    a, b = gram[e, i, j], gram[e, h, j]
-                    a0, a1, a2 = a0 + a * v0[j], a1 + a * v1[j], a2 + a * v2[j]
-                    a3, a4 = a3 + a * v3[j], a4 + a * v4[j]
-                    b0, b1, b2 = b0 + b * v0[j], b1 + b * v1[j], b2 + b * v2[j]
-                    b3, b4 = b3 + b * v3[j], b4 + b * v4[j]
-                for k, upper, lower in (
-                    (k0, a0, b0),
-                    (k1, a1, b1),
-                    (k2, a2, b2),
-                    (k3, a3, b3),
-                    (k4, a4, b4),
-                ):
-                    out[k, start + i], out[k, start + h] = upper, lower
+
+@loop
+def multiply_gram(gram: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
+    """out = G vector for each episode's symmetric G (M, M)."""
+    for e in range(len(gram)):
+        multiply_rows(vector, e * gram.shape[1], gram[e], out)
 
 
 @loop
 def class_weights(features: np.ndarray, coefficients: np.ndarray, weights: np.ndarray) -> None:
     """One class's weights (D + 1,), bias last, from features (M, D) and coefficients (M,)."""
-    size, width = features.shape
     weights[:] = 0
-    for i in range(size):
-        coefficient = coefficients[i]
-        for d in range(width):
-            weights[d] += coefficient * features[i, d]
-        weights[width] += coefficient
+    combine_rows(coefficients, features, weights)
+    weights[-1] = coefficients.sum()
 
 
 @loop

@@ -1,4 +1,4 @@
-"""Numba decorators with this project's settings."""
+"""What the CPU kernels share: numba decorators, special functions and matrix products."""
 
 import functools
 import hashlib
@@ -7,11 +7,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from torch import Tensor
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Division by zero must give inf, not raise: the check would stop loops from vectorising.
 _COMMON = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def serves(tensor: Tensor) -> bool:
+    """Whether a kernel can take it. Everything compiled has a torch twin for the other devices."""
+    return tensor.is_cpu
 
 
 def scalar(function: Function) -> Function:
@@ -29,7 +35,8 @@ def loop(function: Function) -> Function:
 
 @functools.cache
 def _digest_of_sources(folder: Path) -> str:
-    sources = [Path(__file__), *sorted(folder.glob("*.py"))]
+    # Kernels call into their own folder and this one, and read constants from nowhere else.
+    sources = sorted({*Path(__file__).parent.glob("*.py"), *folder.glob("*.py")})
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

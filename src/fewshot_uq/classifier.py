@@ -1,0 +1,195 @@
+"""A head outside the benchmark: fit on a few labelled images or features, predict on new ones."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.model_selection import StratifiedKFold
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
+from torch import Tensor, nn
+
+from fewshot_uq.backbones.backbone import load_backbone
+from fewshot_uq.backbones.extraction import extract
+from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
+from fewshot_uq.data.objects import unlabelled_images
+from fewshot_uq.data.pool import StoredImage
+from fewshot_uq.data.readers.arrays import as_numpy
+from fewshot_uq.data.screening import screen
+from fewshot_uq.devices import choose_device
+from fewshot_uq.dirichlet.special import widest_float
+from fewshot_uq.errors import InputError
+from fewshot_uq.heads.base import Head, Prediction, Task
+from fewshot_uq.heads.registry import build_head
+from fewshot_uq.heads.spec import HeadSpec
+from fewshot_uq.progress import log
+from fewshot_uq.sampling.episodes import MAX_SUPPORT_IMAGES
+from fewshot_uq.solvers.solver import Solver
+
+_AUTO_REJECTS = 0.05
+
+
+def _are_images(X: Any) -> bool:
+    if isinstance(X, np.ndarray | Tensor) and X.ndim != 1:
+        return X.ndim > 2
+    if not isinstance(X, list | tuple | np.ndarray | pd.Series) or not len(X):
+        return False
+    first = next(iter(X))
+    return isinstance(first, str | Path | Image.Image | StoredImage) or np.ndim(first) > 1
+
+
+class FewShotClassifier(ClassifierMixin, BaseEstimator):
+    """A scikit-learn classifier that also says how unsure it is, and why.
+
+    `X` is features (n, D), or images: paths, PIL images or arrays. Classes may differ in size.
+    An image whose `score_samples` is below `threshold` is predicted as `none_label`. "auto"
+    sets the threshold that cross-validation on the support set expects to reject 5% of
+    in-distribution images.
+    """
+
+    def __init__(
+        self,
+        head: str | Head | Mapping[str, Any] = "density",
+        *,
+        backbone: str | nn.Module | Mapping[str, Any] = DEFAULT_BACKBONE,
+        image_size: int | None = None,
+        threshold: float | Literal["auto"] | None = None,
+        none_label: Any = "none of these",
+        protocol: Literal["paper", "converged"] = "converged",
+        device: str = "auto",
+    ) -> None:
+        self.head = head
+        self.backbone = backbone
+        self.image_size = image_size
+        self.threshold = threshold
+        self.none_label = none_label
+        self.protocol = protocol
+        self.device = device
+
+    def _features(self, X: Any, is_support: bool = False) -> np.ndarray:
+        if not _are_images(X):
+            if is_support:
+                self.backbone_ = self.resolution_ = None
+            return validate_data(self, as_numpy(X), reset=is_support, dtype=np.float64, copy=True)
+        screened = screen(unlabelled_images(X))
+        if is_support:
+            spec = BackboneSpec.checked(self.backbone, "backbone")
+            self.resolution_ = screened.resolution
+            self.backbone_ = load_backbone(spec, self.image_size, self.resolution_)
+        elif self.backbone_ is None:
+            raise InputError("This classifier was fitted on features, so it cannot take images.")
+        assert self.backbone_ is not None
+        resolution = None if is_support else self.resolution_
+        rows = extract(self.backbone_, screened, choose_device(self.device), resolution).items
+        return validate_data(self, rows, reset=is_support, dtype=np.float64)
+
+    def _predict_from(self, kept: np.ndarray | slice, query: np.ndarray) -> Prediction:
+        """Fits anew each time, which takes milliseconds and leaves only arrays to pickle."""
+        device = choose_device(self.device)
+
+        def batch(rows: np.ndarray) -> Tensor:
+            return torch.tensor(rows[None], dtype=widest_float(device), device=device)
+
+        labels = torch.tensor(self.support_labels_[kept], device=device)
+        outliers = None if self.outliers_ is None else batch(self.outliers_)
+        task = Task(
+            batch(self.support_[kept]), labels, len(self.classes_), outliers, Solver(self.protocol)
+        )
+        with torch.no_grad():
+            prediction = self.head_.fit_transformed(task)(batch(query))
+        if not prediction.probabilities.isfinite().all():
+            raise InputError(
+                "The head gave NaN or infinity. Scale the features, or raise its penalty."
+            )
+        return prediction
+
+    def _in_distribution_score(self, prediction: Prediction) -> np.ndarray:
+        return prediction.signed_scores()[self.head_.ood_score][0].cpu().numpy()
+
+    def _chosen_threshold(self) -> float | None:
+        if self.threshold is None or isinstance(self.threshold, int | float):
+            return self.threshold
+        folds = min(5, int(np.bincount(self.support_labels_).min()))
+        if self.threshold != "auto" or folds < 2:
+            raise InputError(
+                "The threshold is a number, or 'auto' with two examples a class or more."
+            )
+        splits = StratifiedKFold(folds).split(self.support_, self.support_labels_)
+        predictions = (self._predict_from(kept, self.support_[left]) for kept, left in splits)
+        scores = np.concatenate([self._in_distribution_score(p) for p in predictions])
+        return float(np.quantile(scores, _AUTO_REJECTS, method="weibull"))
+
+    def fit(self, X: Any, y: Any, outliers: Any = None) -> Self:
+        """`outliers`, in the form of `X`, is the OOD training data that Prior Networks need."""
+        self.head_ = build_head(HeadSpec.checked(self.head, "head"))
+        if self.head_.needs_outliers and outliers is None:
+            raise InputError("A Prior Network needs OOD training data: pass outliers.")
+        if self.protocol not in ("paper", "converged"):
+            raise InputError(f"The protocol is 'paper' or 'converged', not {self.protocol!r}.")
+        labels = column_or_1d(as_numpy(y), warn=True)
+        check_classification_targets(labels)
+        self.support_ = self._features(X, is_support=True)
+        self.classes_, self.support_labels_ = np.unique(labels, return_inverse=True)
+        if len(labels) != len(self.support_):
+            raise InputError(f"There are {len(self.support_)} examples but {len(labels)} labels.")
+        if len(self.classes_) < 2 or len(labels) > MAX_SUPPORT_IMAGES:
+            raise InputError(
+                f"The support set has {len(labels)} example(s) of {len(self.classes_)} class(es). "
+                f"It needs more than one class, and {MAX_SUPPORT_IMAGES:,} examples at most."
+            )
+        self.outliers_ = self._features(outliers) if self.head_.needs_outliers else None
+        converged = self._predict_from(slice(None), self.support_[:1]).converged
+        if converged is not None and not converged.all():
+            log.warning("The fit did not converge. A larger penalty may help.")
+        self.threshold_ = self._chosen_threshold()
+        return self
+
+    def _prediction(self, X: Any) -> Prediction:
+        check_is_fitted(self, "threshold_")
+        return self._predict_from(slice(None), self._features(X))
+
+    def _answers(self, prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
+        """The likeliest classes, and whether each image is rejected."""
+        classes = self.classes_[prediction.probabilities[0].argmax(-1).cpu().numpy()]
+        threshold = -np.inf if self.threshold_ is None else self.threshold_
+        return classes, self._in_distribution_score(prediction) < threshold
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Classes (n,). With a threshold, an array of objects that may hold `none_label`."""
+        classes, is_rejected = self._answers(self._prediction(X))
+        if self.threshold_ is not None:
+            classes = classes.astype(object)
+            classes[is_rejected] = self.none_label
+        return classes
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Probabilities (n, classes), in the order of `classes_`."""
+        return self._prediction(X).probabilities[0].cpu().numpy()
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """The head's OOD score (n,), signed so that higher means more like the support set."""
+        return self._in_distribution_score(self._prediction(X))
+
+    def predict_uncertainty(self, X: Any) -> pd.DataFrame:
+        """One row an image: `class`, `none_of_these`, `score`, `data_uncertainty`,
+        `distributional_uncertainty` (NaN for a head that has none) and `p_<class>`.
+        """
+        prediction = self._prediction(X)
+        classes, is_rejected = self._answers(prediction)
+        scores = {name: x[0].cpu().numpy() for name, x in prediction.uncertainty.items()}
+        probabilities = prediction.probabilities[0].cpu().numpy()
+        columns = {
+            "class": classes,
+            "none_of_these": is_rejected,
+            "score": self._in_distribution_score(prediction),
+            "data_uncertainty": scores.get("expected_entropy", scores.get("entropy", np.nan)),
+            "distributional_uncertainty": scores.get("mutual_information", np.nan),
+        }
+        return pd.DataFrame(
+            columns | {f"p_{c}": probabilities[:, k] for k, c in enumerate(self.classes_)}
+        )

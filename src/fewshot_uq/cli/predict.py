@@ -1,0 +1,79 @@
+"""`fewshot-uq predict`: a support folder and a query folder, to CSV."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
+from fewshot_uq.classifier import FewShotClassifier
+from fewshot_uq.data.pool import Pool, file_pool, natural_key
+from fewshot_uq.data.readers.folders import images_below, is_image
+from fewshot_uq.data.screening import screen
+from fewshot_uq.data.source import Source
+from fewshot_uq.errors import InputError
+from fewshot_uq.files import write_text
+from fewshot_uq.results.summary import as_csv
+
+
+def _opened(text: str, root: Path | None) -> Pool:
+    source = Source.checked(text, text)
+    return source.model_copy(update={"classes": source.classes or "all"}).open(root)
+
+
+def _queries(text: str, root: Path | None) -> Pool:
+    """Every image in and below a folder, however it is arranged, or else any other source."""
+    path = Path(text).expanduser()
+    if path.is_dir() or (path.is_file() and is_image(path)):
+        paths = images_below(path) if path.is_dir() else [path]
+        pool = file_pool([(image, "") for image in paths], "images", path)
+        return pool.take(
+            np.array(sorted(range(len(paths)), key=lambda i: natural_key(pool.items[i].name)))
+        )
+    return _opened(text, root)
+
+
+def _rows(pool: Pool) -> Any:
+    return list(pool.items) if pool.has_images else pool.items
+
+
+def write_predictions(
+    support: str,
+    query: str,
+    out: Path,
+    outliers: str | None = None,
+    data_root: str | None = None,
+    skip_corrupt: bool = False,
+    backbone: list[Any] | None = None,
+    image_size: str | None = None,
+    **options: Any,
+) -> str:
+    """Returns a line about what was written."""
+    if out.exists():
+        raise InputError(f"{out} exists. Delete it, or choose another --out.")
+    model, *others = backbone or [DEFAULT_BACKBONE]
+    if others:
+        raise InputError("predict takes one backbone.")
+    size = {"image_size": image_size}
+    spec = BackboneSpec.checked(
+        (model if isinstance(model, dict) else {"model": model}) | size, "Settings"
+    )
+    root = Path(data_root) if data_root else None
+    pools = [
+        _opened(support, root),
+        _queries(query, root),
+        *([_opened(outliers, root)] if outliers else []),
+    ]
+    known, new, *rest = pools = [screen(pool, skip_corrupt).pool for pool in pools]
+    if len({pool.items.shape[1:] for pool in pools}) > 1:
+        raise InputError("The sources must all be images, or all be features of one width.")
+
+    classifier = FewShotClassifier(backbone=dict(spec), **options)
+    classifier.fit(_rows(known), np.array(known.classes)[known.labels], *map(_rows, rest))
+    frame = classifier.predict_uncertainty(_rows(new))
+    frame.insert(0, "image", [x.name for x in new.items] if new.has_images else new.positions)
+    write_text(out, as_csv(frame, "%.8g"))
+    line = f"Wrote {len(frame):,} predictions to {out}."
+    if classifier.threshold_ is None:
+        return line
+    return f"{line} Below {classifier.threshold_:.6g}, so none of these: {frame.none_of_these.sum():,}."

@@ -1,0 +1,79 @@
+"""Prior Networks as a linear head: alpha = exp(logits), fitted on the support set and outliers."""
+
+from abc import abstractmethod
+from typing import Annotated, Any, ClassVar
+
+import torch
+from pydantic import Field, PositiveFloat
+
+from fewshot_uq.dirichlet.losses import OOD_LABEL, kl_pn_loss, rkl_pn_loss
+from fewshot_uq.errors import InputError
+from fewshot_uq.heads.base import Head, Prediction, Predictor, Task, widened
+from fewshot_uq.heads.evidential import PENALTIES, capped
+from fewshot_uq.solvers.kernel.settings import EXP, FORWARD_KL, REVERSE_KL, KernelLoss
+from fewshot_uq.solvers.problem import Objective
+from fewshot_uq.solvers.span import Span
+
+
+class PriorNetwork(Head):
+    needs_outliers: ClassVar[bool] = True
+
+    penalty: PositiveFloat
+
+    @abstractmethod
+    def objective(self, n_way: int) -> Objective: ...
+
+    def fit(self, task: Task) -> Predictor:
+        assert task.outliers is not None
+        span = Span(torch.cat([task.support, task.outliers], 1))
+        labels = torch.cat([task.labels, task.labels.new_full([task.outliers.shape[1]], OOD_LABEL)])
+        fit = task.solver.converge(
+            span, labels, task.n_way, self.objective(task.n_way), self.penalty
+        )
+        return lambda query: Prediction.from_alpha(widened(fit.logits(query)).exp(), fit.converged)
+
+
+class ForwardPriorNetwork(PriorNetwork):
+    """Prior Network with the forward KL loss (Malinin and Gales 2018)."""
+
+    search_space: ClassVar[dict[str, list[Any]]] = {"penalty": [0.01, 0.03, 0.1, 0.3, 1.0, 3.0]}
+
+    penalty: PositiveFloat = 0.3
+    target_precision: PositiveFloat = 1000.0
+    smoothing: Annotated[float, Field(gt=0, lt=0.5)] = 0.01
+
+    def objective(self, n_way: int) -> Objective:
+        precision, smoothing = self.target_precision, self.smoothing
+        if n_way * smoothing >= 1:
+            raise InputError(f"At {n_way} ways, kl-pn needs a smoothing below {1 / n_way:.3g}.")
+        true, other = precision * (1 - (n_way - 1) * smoothing), precision * smoothing
+        return Objective(
+            lambda z, y, _: kl_pn_loss(
+                capped(z).exp(), y, precision=precision, smoothing=smoothing
+            ),
+            KernelLoss(FORWARD_KL, EXP, 0.0, true_target=true, other_target=other),
+        )
+
+
+class ReversePriorNetwork(PriorNetwork):
+    """Prior Network with the reverse KL loss (Malinin and Gales 2019)."""
+
+    search_space: ClassVar[dict[str, list[Any]]] = {"penalty": PENALTIES, "gamma": [1.0, 3.0, 10.0]}
+
+    penalty: PositiveFloat = 1e-3
+    beta: PositiveFloat = 100.0
+    gamma: PositiveFloat = 1.0
+
+    def objective(self, n_way: int) -> Objective:
+        inside, outside = 1 / self.beta, self.gamma / self.beta
+        return Objective(
+            lambda z, y, _: rkl_pn_loss(capped(z).exp(), y, beta=self.beta, gamma=self.gamma),
+            KernelLoss(
+                REVERSE_KL,
+                EXP,
+                0.0,
+                true_target=1 + self.beta,
+                inside_weight=inside,
+                outside_weight=outside,
+            ),
+        )
