@@ -3,6 +3,7 @@ import pytest
 import torch
 from torch.distributions import Categorical, Dirichlet, kl_divergence
 
+from fewshot_uq import Prediction
 from fewshot_uq import dirichlet as d
 
 mp.mp.dps = 60
@@ -126,6 +127,44 @@ def test_values_and_gradients_are_accurate_from_1_to_1e8(name, dtype, tolerance)
             moved = [x * (1 + mp.mpf("1e-20") * (i == k)) for i, x in enumerate(point)]
             slope = float((exact(moved) - exact(point)) * 1e20)
             assert (alpha.grad[k] * values[k]).item() == pytest.approx(slope, rel=1e-6, abs=1e-8)
+
+
+def test_prior_and_posterior_network_losses_match_torch_distributions():
+    labels, model = LABELS.where(torch.arange(6) < 4, d.OOD_LABEL), Dirichlet(ALPHA)
+    is_inside = (labels >= 0)[:, None]
+    forward = Dirichlet((1000 * ((1 - 4 * 0.01) * ONE_HOT + 0.01)).where(is_inside, 1))
+    close(d.kl_pn_loss(ALPHA, labels), kl_divergence(forward, model))
+    reverse = kl_divergence(model, Dirichlet(1 + 100 * ONE_HOT * is_inside))
+    close(d.rkl_pn_loss(ALPHA, labels, gamma=3), reverse * torch.tensor([1, 1, 1, 1, 3, 3]) / 100)
+    torch.manual_seed(0)
+    cross_entropy = -(ONE_HOT * model.sample((200_000,)).log()).sum(-1).mean(0)
+    close(
+        d.postnet_loss(ALPHA, LABELS, entropy_weight=0.1),
+        cross_entropy - 0.1 * model.entropy(),
+        3e-3,
+    )
+
+
+def test_the_relaxed_loss_by_hand():
+    alpha = torch.tensor(
+        [3.5, 1.5, 0.5], dtype=torch.float64
+    )  # evidence 3, 1, 0 over a prior of 0.5
+    q = alpha / torch.tensor([3 + 2 * 1 + 1.5, 1 + 2 * 3 + 1.5, 0 + 2 * 4 + 1.5])
+    risk = (alpha.polygamma(1) * (torch.tensor([1, 0, 0]) - q) ** 2).sum()
+    log_determinant = (alpha.polygamma(1).diag() - alpha.sum().polygamma(1)).logdet()
+    kl = kl_divergence(Dirichlet(alpha.new_tensor([0.5, 1.5, 0.5])), Dirichlet(alpha * 0 + 0.5))
+    found = d.redl_loss(alpha, FIRST, prior_weight=0.5, lambda1=0.1, kl_weight=0.3)
+    close(found, risk - 0.1 * log_determinant + 0.3 * kl, 1e-7)
+
+
+def test_a_predictions_compiled_scores_equal_the_public_measures():
+    alpha = torch.empty(3, 200, 4, dtype=torch.float64).uniform_(
+        -5, 22, generator=torch.Generator().manual_seed(0)
+    )
+    alpha[0] /= 8
+    prediction = Prediction.from_alpha(alpha.exp())
+    for name, score in (prediction.certainty | prediction.uncertainty).items():
+        torch.testing.assert_close(score, getattr(d, name)(alpha.exp()), rtol=1e-8, atol=1e-9)
 
 
 def test_one_hot_labels_are_refused():

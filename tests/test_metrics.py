@@ -11,6 +11,7 @@ from fewshot_uq import aupr, auroc
 from fewshot_uq.metrics import calibration
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.metrics.evaluation import evaluate
+from fewshot_uq.metrics.merged import merged_metrics
 from fewshot_uq.metrics.ranking import Ranking
 
 
@@ -38,6 +39,15 @@ def test_aurc_is_the_mean_over_every_order_of_the_ties(items):
     ]
     scores, correct = map(torch.tensor, zip(*items, strict=True))
     assert Ranking(scores.double(), correct).aurc() == pytest.approx(np.mean(areas), abs=1e-12)
+
+
+@given(st.lists(st.tuples(st.integers(-3, 8), st.booleans()), min_size=1, max_size=60))
+def test_the_compiled_metrics_equal_the_torch_ones(items):
+    scores, positive = map(np.array, zip(*items, strict=True))
+    r = Ranking(torch.tensor(scores).double(), torch.tensor(positive))
+    expected = [r.aupr(), r.aupr_of_negatives(), r.auroc(), r.fpr_at_95_tpr(), r.aurc()]
+    found = merged_metrics(np.where(positive, scores, np.nan), np.where(positive, np.nan, scores))
+    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 def test_large_scores_are_ranked_raw():

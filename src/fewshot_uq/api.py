@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
@@ -15,8 +16,10 @@ from fewshot_uq.benchmark.plan import make_plan
 from fewshot_uq.benchmark.runner import run_plan
 from fewshot_uq.executors import open_executor
 from fewshot_uq.heads.base import Head
+from fewshot_uq.report.experiments import join_folders
 from fewshot_uq.report.results import Results
 from fewshot_uq.results.folder import check_usable
+from fewshot_uq.results.provenance import PlannedCell
 from fewshot_uq.results.shards import WHOLE, Shard
 
 Data: TypeAlias = str | Path | tuple[Any, Any] | Dataset[Any] | Mapping[Any, Any]
@@ -77,12 +80,16 @@ def run(
             .absolute()
         )
         run_plan(plan, folder, share)
-    results = Results(folder, plan.counts)
+    (experiment,) = join_folders([folder])
+    asked = [PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in plan.counts.items()]
+    results = Results(
+        [replace(experiment, provenance=experiment.provenance.model_copy(update={"cells": asked}))]
+    )
     if out is None:
         weakref.finalize(results, shutil.rmtree, folder, ignore_errors=True)
     return results
 
 
-def load_results(folder: str | Path) -> Results:
-    """Open a results folder."""
-    return Results(Path(folder).expanduser())
+def load_results(folder: str | Path, *more: str | Path) -> Results:
+    """Open results folders: one run, its shards, or several runs to compare."""
+    return Results(join_folders([Path(name).expanduser() for name in (folder, *more)]))

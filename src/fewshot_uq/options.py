@@ -1,5 +1,6 @@
 """The base of everything that users configure: frozen, checked, and strict about unknown keys."""
 
+import re
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
@@ -7,6 +8,13 @@ from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, 
 from fewshot_uq.errors import InputError, suggestion
 
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+def as_list(value: Any) -> Any:
+    """A list from one value, or from text with commas outside brackets."""
+    if isinstance(value, str):
+        return [item.strip() for item in re.split(r",(?![^(]*\))", value) if item.strip()]
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 class Options(BaseModel):

@@ -1,6 +1,5 @@
 """Everything that describes a benchmark run."""
 
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -10,17 +9,10 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from fewshot_uq.backbones.spec import BackboneSpec, ImageSize, Leakage
 from fewshot_uq.data.source import Source
 from fewshot_uq.heads.spec import HeadSpec
-from fewshot_uq.options import Options
+from fewshot_uq.options import Options, as_list
 
 CONFIG_FORMAT = 1
 DEFAULT_WAYS, DEFAULT_SHOTS, DEFAULT_EPISODES = (5, 10), (1, 5, 20), 10_000
-
-
-def as_list(value: Any) -> Any:
-    """A list from one value, or from text with commas outside brackets."""
-    if isinstance(value, str):
-        return [item.strip() for item in re.split(r",(?![^(]*\))", value) if item.strip()]
-    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
 def _sources(value: Any) -> Any:

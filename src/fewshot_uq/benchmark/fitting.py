@@ -51,6 +51,7 @@ class Fitting:
     outlier_offset: int
     heads: dict[str, Head]
     solver: Solver
+    keeps_sample: bool = True
 
     def to(self, device: torch.device) -> Self:
         return replace(self, features=self.features.to(device))
@@ -113,7 +114,6 @@ class Fitting:
                 columns = [*columns, Column("converged")]
                 converged = prediction.converged.to(values).where(~values[:, 0].isnan(), torch.nan)
                 values = torch.column_stack([values, converged])
-            pieces[name] = Piece(
-                chunk.numbers, columns, values.cpu().double().numpy(), _sample(prediction, chunk)
-            )
+            sample = _sample(prediction, chunk) if self.keeps_sample else {}
+            pieces[name] = Piece(chunk.numbers, columns, values.cpu().double().numpy(), sample)
         return pieces

@@ -2,6 +2,7 @@
 
 import datetime
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.episode_plan import episode_sets, wanted_settings
 from fewshot_uq.benchmark.features import FeatureSource, feature_sources
 from fewshot_uq.benchmark.inputs import Inputs, open_inputs
+from fewshot_uq.data.objects import is_taskset
 from fewshot_uq.devices import environment
 from fewshot_uq.executors import Executor
 from fewshot_uq.heads.base import Head
@@ -17,6 +19,7 @@ from fewshot_uq.heads.registry import build_head, code_digest
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import PlannedCell, Provenance
 from fewshot_uq.results.shards import Shard
+from fewshot_uq.sampling.disjoint import disjoint_twin
 from fewshot_uq.sampling.episode_set import EpisodeSet
 
 # Raise it with any change that moves figures, so that old and new ones never share a folder.
@@ -40,6 +43,30 @@ class Plan:
             for source in self.sources
             for episodes in self.episode_sets
             for head in self.heads
+        }
+
+    @cached_property
+    def disjoint_twins(self) -> dict[str, tuple[EpisodeSet, list[int]] | None]:
+        """By setting. A Taskset's own choice of classes has no twin."""
+        has_none = is_taskset(self.config.id.data)
+        return {e.setting.name: None if has_none else disjoint_twin(e) for e in self.episode_sets}
+
+    def _setting_facts(self, episodes: EpisodeSet) -> dict[str, Any]:
+        sizes = [rows.shape[1] for rows in episodes.take(range(1)).ood]
+        facts = {
+            "origin": episodes.origin,
+            "n_query": episodes.setting.n_query,
+            "n_ood": dict(zip(self.inputs.ood, sizes, strict=True)),
+        }
+        if (found := self.disjoint_twins[episodes.setting.name]) is None:
+            return facts
+        twin, counts = found[0], dict(zip(self.inputs.ood, found[1], strict=True))
+        return facts | {
+            "disjoint": {
+                "count": twin.count,
+                "ood_counts": counts,
+                "fingerprints": twin.fingerprints(),
+            }
         }
 
     def resolved_config(self) -> Config:
@@ -104,13 +131,7 @@ class Plan:
             | ({"outliers": self.inputs.outliers.description()} if self.inputs.outliers else {}),
             backbones={source.label: source.facts for source in self.sources},
             heads=self._head_facts(),
-            settings={
-                episodes.setting.name: {
-                    "origin": episodes.origin,
-                    "n_query": episodes.setting.n_query,
-                }
-                for episodes in self.episode_sets
-            },
+            settings={e.setting.name: self._setting_facts(e) for e in self.episode_sets},
             episode_fingerprints={
                 episodes.setting.name: {str(episodes.count): episodes.fingerprints()}
                 for episodes in self.episode_sets

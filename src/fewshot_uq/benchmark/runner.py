@@ -1,9 +1,10 @@
 """Carrying out a plan: computing the episodes that the results folder lacks."""
 
+import functools
 import itertools
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,14 @@ from fewshot_uq.benchmark.fitting import Chunk, Fitting
 from fewshot_uq.benchmark.plan import Plan
 from fewshot_uq.progress import log, progress_bar
 from fewshot_uq.results import folder as results_folder
-from fewshot_uq.results.pieces import GROUP, Cell, Piece, missing_episodes, write_piece
+from fewshot_uq.results.pieces import (
+    DISJOINT_FOLDER,
+    GROUP,
+    Cell,
+    Piece,
+    missing_episodes,
+    write_piece,
+)
 from fewshot_uq.results.shards import WHOLE, Shard
 from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.solvers.solver import Solver
@@ -104,23 +112,39 @@ def _to_do(folder: Path, cell: Cell, count: int, shard: Shard) -> np.ndarray:
     return is_missing
 
 
+def _fill(
+    plan: Plan,
+    fitting: Callable[[], Fitting],
+    cells: list[Cell],
+    episodes: EpisodeSet,
+    folder: Path,
+    shard: Shard,
+) -> int:
+    """Compute and store what the folder lacks of one setting's cells. Returns how many fits."""
+    to_do = {cell.head: _to_do(folder, cell, episodes.count, shard) for cell in cells}
+    if fits := sum(map(np.count_nonzero, to_do.values())):
+        for head, piece in computed_pieces(plan, fitting(), episodes, to_do):
+            write_piece(folder, cells[0]._replace(head=head), piece)
+    return fits
+
+
 def _run_source(plan: Plan, source: FeatureSource, folder: Path, shard: Shard) -> None:
-    fitting = None
+    fitting = functools.cache(lambda: prepare_fitting(plan, source))  # no extraction unless needed
     for episodes in plan.episode_sets:
-        cells = {head: Cell(source.label, head, *episodes.setting[:2]) for head in plan.heads}
-        to_do = {head: _to_do(folder, cell, episodes.count, shard) for head, cell in cells.items()}
-        if not (fits := sum(map(np.count_nonzero, to_do.values()))):
-            log.info("%s, %s: nothing left to compute.", source.label, episodes.setting)
-            continue
-        fitting = fitting or prepare_fitting(plan, source)
-        started = time.perf_counter()
-        for head, piece in computed_pieces(plan, fitting, episodes, to_do):
-            write_piece(folder, cells[head], piece)
-        seconds = time.perf_counter() - started
-        log.info("%s, %s: %s fits in %.1f s.", source.label, episodes.setting, f"{fits:,}", seconds)
-        if shard == WHOLE:
-            for line in results_folder.headline_lines(folder, cells.values()):
-                log.info("  %s", line)
+        cells = [Cell(source.label, head, *episodes.setting[:2]) for head in plan.heads]
+        if shard.number == 0 and (twin := plan.disjoint_twins[episodes.setting.name]):
+            _fill(
+                plan,
+                lambda: replace(fitting(), keeps_sample=False),
+                cells,
+                twin[0],
+                folder / DISJOINT_FOLDER,
+                WHOLE,
+            )
+        fits = _fill(plan, fitting, cells, episodes, folder, shard)
+        log.info("%s, %s: computed %s fits.", source.label, episodes.setting, f"{fits:,}")
+        for line in results_folder.headline_lines(folder, cells):
+            log.info("  %s", line)
 
 
 def run_plan(plan: Plan, folder: Path, shard: Shard = WHOLE) -> None:

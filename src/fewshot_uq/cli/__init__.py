@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     log.addHandler(handler)
     try:
         arguments = vars(build_parser().parse_args(argv))
+        if arguments["command"] == "report":  # its standard output is the document
+            handler.setStream(sys.stderr)
         from fewshot_uq.cli import commands  # late, since it loads torch
 
         getattr(commands, f"{arguments.pop('command')}_command")(**arguments)

@@ -123,6 +123,33 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the results folder")
 
 
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folders", nargs="+", metavar="DIR", help="results folders: runs, or the shards of one")
+    add(
+        "--format",
+        choices=["terminal", "markdown", "latex", "csv", "html"],
+        help="(default: by the ending of --out, else terminal)",
+    )
+    add("--out", metavar="FILE", type=Path, help="(default: standard output)")
+    add("--figures", metavar="DIR", type=Path, help="also write every figure as PDF and PNG")
+    add("--differences", action="store_true", help="list paired differences and p-values as CSV")
+    add = parser.add_argument_group("layout").add_argument
+    add("--metrics", metavar="METRIC[:SCORE],...", help="(default: accuracy,conf_aupr,ood_aupr)")
+    add("--rows", choices=["head", "backbone", "ood"], help="(default: head)")
+    add(
+        "--baseline", metavar="ROW", help="for the differences, or none (default: edl or the first)"
+    )
+    add("--interval", choices=["episodes", "groups", "disjoint"], help="(default: episodes)")
+    add("--published", action="store_true", help="add the I-EDL paper's figures")
+    add = parser.add_argument_group("selection").add_argument
+    add("--heads", metavar="HEAD,...")
+    add("--backbone", metavar="NAME", action="append")
+    add("--ood", metavar="NAME", action="append")
+    add("--ways", metavar="N,...")
+    add("--shots", metavar="K,...")
+
+
 def _add_tune(parser: argparse.ArgumentParser) -> None:
     _add_data(parser)
     _add_episodes(parser, "500")
@@ -181,6 +208,7 @@ def _add_list(parser: argparse.ArgumentParser) -> None:
 
 _COMMANDS = {
     "run": ("run a benchmark and print its table", _add_run),
+    "report": ("make tables, figures or a page from results folders", _add_report),
     "tune": ("search heads' options on validation classes, and write a config", _add_tune),
     "predict": ("fit on a few labelled images and classify new ones", _add_predict),
     "extract": ("write a backbone's features of a source to a file", _add_extract),

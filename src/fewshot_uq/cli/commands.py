@@ -7,14 +7,19 @@ from typing import Any
 from tabulate import tabulate
 
 from fewshot_uq import api
-from fewshot_uq.benchmark.config import as_list
 from fewshot_uq.benchmark.config_files import list_configs, load_config, read_config
 from fewshot_uq.benchmark.exports import export_episodes, export_features
 from fewshot_uq.benchmark.tuning import tune
 from fewshot_uq.data.named import NAMED_SETS
 from fewshot_uq.data.source import HELD_OUT
 from fewshot_uq.errors import InputError
+from fewshot_uq.files import write_text
 from fewshot_uq.heads.registry import head_class, list_heads
+from fewshot_uq.options import as_list
+from fewshot_uq.results.folder import OUR_NAMES
+from fewshot_uq.results.summary import as_csv
+
+_FORMAT_OF_SUFFIX = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
 
 
 def _settings(config: str | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -43,7 +48,36 @@ def _settings(config: str | None, flags: dict[str, Any]) -> dict[str, Any]:
 
 def run_command(config: str | None, out: Path, **flags: Any) -> None:
     results = api.run(config, out=out, **_settings(config, flags))
-    print(f"\n{results.table()}\nResults are in {out}.")
+    if "shard" in flags:
+        print(f"Shard {flags['shard']} is in {out}. To join the shards: fewshot-uq report DIR...")
+    else:
+        print(f"\n{results.table()}\nResults are in {out}.")
+
+
+def report_command(
+    folders: list[str],
+    format: Any = None,
+    out: Path | None = None,
+    figures: Path | None = None,
+    differences: bool = False,
+    **selection: Any,
+) -> None:
+    results = api.load_results(*folders)
+    format = format or _FORMAT_OF_SUFFIX.get(out.suffix.casefold() if out else "")
+    if differences and format not in (None, "csv"):
+        raise InputError("--differences writes CSV. The other formats show them as Δ rows.")
+    if out and (out.parent / "provenance.json").exists() and out.name in OUR_NAMES:
+        raise InputError(f"{out} belongs to a results folder. Choose another --out.")
+    if differences:
+        text = as_csv(results.differences(**selection), "%.6g")
+    else:
+        text = results.table(format or "terminal", **selection)
+    if figures:
+        results.save_figures(figures, **selection)
+    if out:
+        write_text(out, text)
+    else:
+        print(text, end="")
 
 
 def tune_command(

@@ -76,4 +76,5 @@ def write_predictions(
     line = f"Wrote {len(frame):,} predictions to {out}."
     if classifier.threshold_ is None:
         return line
-    return f"{line} Below {classifier.threshold_:.6g}, so none of these: {frame.none_of_these.sum():,}."
+    rejected = frame.none_of_these.sum()
+    return f"{line} {rejected:,} score below {classifier.threshold_:.6g}: none of these."

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fewshot_uq.data.download import Remote, fetch
+from fewshot_uq.data.download import Remote, fetch, may_download
 from fewshot_uq.data.images import array_pool
 from fewshot_uq.data.objects import dataset_pool
 from fewshot_uq.data.pool import Pool
@@ -105,7 +105,7 @@ def _torchvision(name: str, split: str, root: Path | None) -> Pool:
         try:
             dataset = kind(str(folder), **arguments)
         except (RuntimeError, OSError):
-            dataset = kind(str(folder), download=True, **arguments)
+            dataset = kind(str(folder), download=may_download.get(), **arguments)
     except Exception as error:
         raise InputError(
             f"torchvision could not find or download {name} ({first_line(error)}). Put its files "

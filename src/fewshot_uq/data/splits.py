@@ -37,12 +37,24 @@ class KnownSplit(NamedTuple):
 
 
 @functools.cache
-def synsets(name: str) -> frozenset[str]:
-    """The wnids of `imagenet` or `mini_imagenet`, from timm's files: importing it takes seconds."""
+def _timm_lines(name: str) -> list[str]:
+    """One of timm's lists of classes, read directly: importing timm takes seconds."""
     timm = importlib.util.find_spec("timm")
     assert timm is not None and timm.origin is not None
-    path = Path(timm.origin).parent / "data" / "_info" / f"{name}_synsets.txt"
-    return frozenset(path.read_text().split())
+    return (Path(timm.origin).parent / "data" / "_info" / name).read_text("utf-8").splitlines()
+
+
+def synsets(name: str) -> frozenset[str]:
+    """The wnids of `imagenet` or `mini_imagenet`."""
+    return frozenset(_timm_lines(f"{name}_synsets.txt"))
+
+
+def readable_name(name: str) -> str:
+    """An ImageNet wnid in words. Any other name stays as it is."""
+    lines = _timm_lines("imagenet_synset_to_lemma.txt") if name in synsets("imagenet") else []
+    return next(
+        (line.split("\t")[1].split(",")[0] for line in lines if line.startswith(name)), name
+    )
 
 
 def _mini_imagenet_split(classes: tuple[str, ...]) -> KnownSplit | None:

@@ -23,7 +23,7 @@ class Dropout(Softmax):
         "rate": [0.1, 0.2, 0.3, 0.5],
     }
 
-    rate: Annotated[float, Field(gt=0, lt=1)] = 0.2
+    rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
     samples: Annotated[int, Field(ge=2, le=1000)] = 16
     seed: NonNegativeInt = 0
 

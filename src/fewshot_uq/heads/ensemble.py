@@ -21,7 +21,7 @@ class Ensemble(Softmax):
     search_space: ClassVar[dict[str, list[Any]]] = {"penalty": PENALTIES, "share": [0.3, 0.5, 0.7]}
 
     members: Annotated[int, Field(ge=2, le=100)] = 5
-    share: Annotated[float, Field(gt=0, lt=1)] = 0.5
+    share: Annotated[float, Field(gt=0, lt=1)] = 0.7
     seed: NonNegativeInt = 0
 
     def fit(self, task: Task) -> Predictor:

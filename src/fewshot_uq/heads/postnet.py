@@ -26,12 +26,12 @@ class PostNet(Head):
 
     search_space: ClassVar[dict[str, list[Any]]] = {
         "penalty": [*PENALTIES, 1.0],
-        "separation": [2.0, 3.0, 4.0, 6.0],
+        "separation": [2.0, 3.0, 4.0, 5.0],
         "budget": [10.0, 100.0, 1000.0, 10000.0],
     }
 
-    penalty: PositiveFloat = 0.1
-    separation: PositiveFloat = 3.0  # from the origin to each class's centre
+    penalty: PositiveFloat = 0.01
+    separation: PositiveFloat = 4.0  # from the origin to each class's centre
     budget: PositiveFloat = 100.0  # the evidence that one example gives at its class's centre
 
     def concentration(self, latent: Tensor, n_shot: float) -> Tensor:

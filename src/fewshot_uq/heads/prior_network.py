@@ -38,7 +38,7 @@ class ForwardPriorNetwork(PriorNetwork):
 
     search_space: ClassVar[dict[str, list[Any]]] = {"penalty": [0.01, 0.03, 0.1, 0.3, 1.0, 3.0]}
 
-    penalty: PositiveFloat = 0.3
+    penalty: PositiveFloat = 0.1
     target_precision: PositiveFloat = 1000.0
     smoothing: Annotated[float, Field(gt=0, lt=0.5)] = 0.01
 
@@ -60,7 +60,7 @@ class ReversePriorNetwork(PriorNetwork):
 
     search_space: ClassVar[dict[str, list[Any]]] = {"penalty": PENALTIES, "gamma": [1.0, 3.0, 10.0]}
 
-    penalty: PositiveFloat = 1e-3
+    penalty: PositiveFloat = 0.01
     beta: PositiveFloat = 100.0
     gamma: PositiveFloat = 1.0
 

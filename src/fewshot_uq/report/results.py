@@ -1,52 +1,145 @@
-"""The results of a run, as Python sees them."""
+"""Results as Python sees them: data frames, tables and figures."""
 
-from functools import cached_property
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict, Unpack
 
 import pandas as pd
 
-from fewshot_uq.report.terminal import terminal_table
-from fewshot_uq.results.pieces import Cell, read_cell
-from fewshot_uq.results.provenance import read_provenance
-from fewshot_uq.results.summary import summarise
+from fewshot_uq.errors import InputError, suggestion
+from fewshot_uq.report.comparison import Comparison, comparisons
+from fewshot_uq.report.experiments import Experiment
+from fewshot_uq.report.latex import latex_table
+from fewshot_uq.report.selection import Entry, ReportOptions, select_entries, select_series
+from fewshot_uq.report.table import Table
+from fewshot_uq.report.text import markdown_table, terminal_table
+from fewshot_uq.results.statistics import Interval
+from fewshot_uq.results.summary import as_csv, cell_rows
+
+Format = Literal["terminal", "markdown", "latex", "csv", "html"]
+_WRITERS = {"terminal": terminal_table, "markdown": markdown_table, "latex": latex_table}
+
+
+class Selection(TypedDict, total=False):
+    """What to show. `docs/reports.md` explains each key."""
+
+    heads: str | Sequence[str]
+    backbone: str | Sequence[str]
+    ood: str | Sequence[str]
+    ways: int | Sequence[int]
+    shots: int | Sequence[int]
+    metrics: str | Sequence[str]
+    rows: Literal["head", "backbone", "ood"]
+    baseline: str
+    interval: Interval
+    published: bool
 
 
 class Results:
-    """A view of a results folder. Get one from `run` or `load_results`."""
+    """A view of one or more results folders. Get one from `run` or `load_results`.
 
-    def __init__(self, folder: Path, counts: dict[Cell, int] | None = None) -> None:
-        self.folder = folder
-        self._provenance = read_provenance(folder)
-        self._counts = counts or self._provenance.counts
+    A method raises `InputError` if a cell that it would show is unfinished or damaged.
+    """
+
+    def __init__(self, experiments: Sequence[Experiment]) -> None:
+        self._experiments = experiments
+
+    @property
+    def folders(self) -> list[Path]:
+        return [folder for experiment in self._experiments for folder in experiment.folders]
 
     @property
     def provenance(self) -> dict[str, Any]:
-        """The content of `provenance.json`."""
-        return self._provenance.model_dump()
+        """The content of `provenance.json`, joined over folders if they hold one experiment."""
+        if len(self._experiments) > 1:
+            raise InputError(
+                "These folders hold different experiments. Load one for its provenance."
+            )
+        return self._experiments[0].provenance.model_dump()
 
-    @cached_property
-    def _summary(self) -> pd.DataFrame:
-        return summarise([self.folder], self._provenance, self._counts)
+    def _entries(self, selection: Selection) -> tuple[list[Entry], ReportOptions]:
+        options = ReportOptions.checked(selection, "Report")
+        return select_entries(self._experiments, options), options
 
-    def to_dataframe(self) -> pd.DataFrame:
+    def _comparisons(self, selection: Selection) -> list[Comparison]:
+        entries, options = self._entries(selection)
+        return comparisons(select_series(entries, options), options)
+
+    def to_dataframe(self, **selection: Unpack[Selection]) -> pd.DataFrame:
         """The rows of `summary.csv`: means and intervals, in percent."""
-        return self._summary.copy()
+        (entries, options), rows = self._entries(selection), []
+        for entry in entries:
+            piece = entry.read(options.interval)
+            found = cell_rows(entry.experiment.provenance, entry.cell, piece, options.interval)
+            rows += [row | {"head": entry.head} for row in found]
+        frame = pd.DataFrame(rows).drop_duplicates(
+            ["backbone", "head", "n_way", "n_shot", "metric", "score", "ood"]
+        )
+        if options.metrics:
+            select_series(entries, options)  # refuses a score that no head has
+            named = frame.metric.isin(options.metrics) | (frame.metric + ":" + frame.score).isin(
+                options.metrics
+            )
+            frame = frame[named]
+        return frame[frame.ood.isin(["", *(options.ood or frame.ood)])].reset_index(drop=True)
 
-    def per_episode(self) -> pd.DataFrame:
+    def per_episode(self, **selection: Unpack[Selection]) -> pd.DataFrame:
         """One row an episode, in percent. Columns are named `metric[:score[:OOD set]]`."""
-        frames = []
-        for cell, count in self._counts.items():
-            piece = read_cell([self.folder], cell, count)
+        (entries, options), frames = self._entries(selection), []
+        for entry in entries:
+            piece = entry.read(options.interval)
             names = [":".join(filter(None, column)) for column in piece.columns]
-            keys = pd.DataFrame(cell._asdict() | {"episode": piece.episodes})
+            keys = pd.DataFrame(
+                entry.cell._asdict() | {"head": entry.head, "episode": piece.episodes}
+            )
             frames.append(keys.join(pd.DataFrame(100 * piece.values, columns=names)))
         return pd.concat(frames, ignore_index=True)
 
-    def table(self) -> str:
-        """The paper's three metrics for every cell, with their caveats."""
-        show_published = self._provenance.runs[-1]["config"]["show_published"]
-        return terminal_table(self._summary, self._provenance, show_published)
+    def differences(self, **selection: Unpack[Selection]) -> pd.DataFrame:
+        """Each row of the table less the baseline, on identical episodes, with p-values."""
+        rows = []
+        for comparison in self._comparisons(selection):
+            for (row, place), (estimate, p_holm) in comparison.differences.items():
+                series = comparison.columns[place][row]
+                rows.append(
+                    series.entry.cell._asdict()
+                    | {
+                        "head": series.entry.head,
+                        **series.column._asdict(),
+                        "baseline": comparison.baseline,
+                    }
+                    | {
+                        "difference": estimate.mean,
+                        "ci95": estimate.ci95,
+                        "interval": series.interval,
+                    }
+                    | {"n_episodes": estimate.n_episodes, "p": estimate.p_value, "p_holm": p_holm}
+                )
+        if not rows:
+            raise InputError(
+                "Nothing can be paired: that takes two rows with equal episode fingerprints."
+            )
+        return pd.DataFrame(rows)
+
+    def table(self, format: Format = "terminal", **selection: Unpack[Selection]) -> str:
+        """Tables with their captions. `html` is a whole page, with figures and provenance."""
+        if format == "csv":
+            return as_csv(self.to_dataframe(**selection))
+        if format == "html":
+            from fewshot_uq.report.page import html_page  # late, since it loads matplotlib
+
+            return html_page(self._comparisons(selection), self._experiments)
+        if format not in _WRITERS:
+            raise InputError(
+                f"There is no format '{format}'. {suggestion(format, [*_WRITERS, 'csv', 'html'])}"
+            )
+        return "\n\n".join(_WRITERS[format](Table(c)) for c in self._comparisons(selection)) + "\n"
+
+    def save_figures(self, folder: str | Path, **selection: Unpack[Selection]) -> list[Path]:
+        """Write every figure as PDF and PNG, and return the paths."""
+        from fewshot_uq.report.figures import save_figures
+
+        return save_figures(self._comparisons(selection), Path(folder).expanduser())
 
     def __str__(self) -> str:
         return self.table()

@@ -12,14 +12,14 @@ from fewshot_uq.results.pieces import Cell, missing_episodes, read_cell
 from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
 from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 
-_OUR_NAMES = ("config.yaml", "summary.csv", "metrics")
+OUR_NAMES = (FILE_NAME, "config.yaml", "summary.csv", "metrics", "disjoint")
 
 
 def check_usable(folder: Path) -> None:
     """Refuse a folder where a run would overwrite files that it did not write."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder as --out.")
-    taken = [name for name in _OUR_NAMES if (folder / name).exists()]
+    taken = [name for name in OUR_NAMES if (folder / name).exists()]
     if taken and not (folder / FILE_NAME).exists():
         raise InputError(
             f"{folder} is not a results folder, yet holds {listed(taken)}. Choose another --out."

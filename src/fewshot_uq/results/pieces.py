@@ -15,6 +15,7 @@ from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.sampling.episodes import setting_name
 
 GROUP = 10  # episodes that share a solver run, so a stored group is of use only whole
+DISJOINT_FOLDER = "disjoint"  # laid out like the results folder, for episodes that share no image
 _SAMPLE = "sample."
 
 

@@ -43,6 +43,8 @@ class Provenance(BaseModel):
     def differences(self, other: "Provenance") -> Iterator[str]:
         """What keeps the two from being one experiment."""
         yield from _differences(self.experiment, other.experiment, "")
+        if self.experiment != other.experiment:
+            return  # everything below follows from that
         for kind in ("backbones", "heads", "settings"):
             mine, theirs = getattr(self, kind), getattr(other, kind)
             for name in mine:

@@ -10,13 +10,7 @@ import pandas as pd
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, Column, own_score
 from fewshot_uq.results.pieces import Cell, Piece, read_cell
 from fewshot_uq.results.provenance import Provenance
-
-
-def mean_and_interval(values: np.ndarray) -> tuple[float, float]:
-    """The mean and 1.96 s / sqrt(n), or NaN where there are too few values."""
-    if len(values) < 2 or not np.isfinite(values).all():
-        return float(values.mean()) if len(values) else np.nan, np.nan
-    return float(values.mean()), float(1.96 * values.std(ddof=1) / np.sqrt(len(values)))
+from fewshot_uq.results.statistics import Interval, estimate
 
 
 def is_headline(column: Column, head: dict[str, Any]) -> bool:
@@ -24,22 +18,29 @@ def is_headline(column: Column, head: dict[str, Any]) -> bool:
     return column.metric in HEADLINE and column.score == score
 
 
-def cell_rows(provenance: Provenance, cell: Cell, piece: Piece) -> Iterator[dict[str, Any]]:
+def cell_rows(
+    provenance: Provenance, cell: Cell, piece: Piece, interval: Interval = "episodes"
+) -> Iterator[dict[str, Any]]:
     has_failed = np.isnan(piece.values[:, piece.columns.index(Column("accuracy"))])
+    lasts = (
+        provenance.settings[cell.setting]["disjoint"]["ood_counts"]
+        if interval == "disjoint"
+        else {}
+    )
     for column, values in zip(piece.columns, piece.values.T, strict=True):
-        defined = 100 * values[~np.isnan(values)]
-        mean, interval = mean_and_interval(defined)
-        metric = METRICS[column.metric]
+        count, metric = lasts.get(column.ood, len(values)), METRICS[column.metric]
+        found, failed = estimate(100 * values, interval), int(has_failed[:count].sum())
         yield cell._asdict() | {
             "metric": column.metric,
             "score": column.score,
-            "mean": mean,
-            "ci95": interval,
-            "n_episodes": len(defined),
+            "mean": found.mean,
+            "ci95": found.ci95,
+            "n_episodes": found.n_episodes,
             "headline": is_headline(column, provenance.heads[cell.head]),
             "ood": column.ood,
-            "n_failed": int(has_failed.sum()),
-            "n_undefined": len(values) - len(defined) - int(has_failed.sum()),
+            "n_failed": failed,
+            "n_undefined": count - found.n_episodes - failed,
+            "interval": interval,
             "higher_is_better": metric.higher_is_better,
             "positive": metric.positive,
             "protocol": provenance.experiment["protocol"],

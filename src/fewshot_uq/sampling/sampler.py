@@ -11,7 +11,7 @@ from fewshot_uq.sampling.draw import draw_rows
 from fewshot_uq.sampling.episodes import Setting
 
 SAMPLER_VERSION = 1
-INSIDE, OOD, HELD_OUT, OUTLIERS = range(4)  # independent streams of random numbers
+INSIDE, OOD, HELD_OUT, OUTLIERS, DISJOINT = range(5)  # independent streams of random numbers
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.solvers.problem import LinearFit
 from fewshot_uq.threads import unlocked_cached_property
 
-_SHIFT = 0.1  # of the mean squared row norm; it changes the path to the minimum, not the minimum
+_SHIFT = 0.05  # of the mean squared row norm; it changes the path to the minimum, not the minimum
 
 
 class Span:
@@ -44,7 +44,11 @@ class Span:
 
     @unlocked_cached_property
     def inverse(self) -> Tensor:
-        """(G + shift)^-1, shape (E, M, M): a preconditioner that undoes the rows' overlap."""
+        """B = (G + shift)^-1, shape (E, M, M), which undoes the rows' overlap.
+
+        The preconditioner is B G B. B alone would do if G were never singular, but it lets
+        coefficients that change no logit grow until their rounding errors do.
+        """
         return shifted_inverse(self.gram, self.shift)
 
     def fit_from(self, coefficients: Tensor, converged: Tensor | None = None) -> LinearFit:

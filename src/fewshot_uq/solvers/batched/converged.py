@@ -40,8 +40,10 @@ def fit_episodes(
     point, d_logits = runs.evaluate(zero, active)
     for _ in range(rules.max_iterations):
         residual = (d_logits + penalties[:, None] * runs.coefficients).to(inverses.dtype)
-        coefficients = (inverses @ residual.view(episodes, size, n_way)).flatten(1)
-        logits = (residual - shifts[:, None] * coefficients).to(inverses.dtype)
+        logits = residual
+        for _ in range(2):  # coefficients B G B residual, where G B = 1 - shift B
+            coefficients = (inverses @ logits.view(episodes, size, n_way)).flatten(1)
+            logits = (logits - shifts[:, None] * coefficients).to(inverses.dtype)
         remaining = (residual * logits).sum(1, dtype=zero.dtype)
         runs.has_failed |= active & ~(point[VALUE] + remaining).isfinite()
         active &= ~runs.has_failed

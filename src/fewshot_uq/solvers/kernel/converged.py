@@ -13,6 +13,18 @@ from fewshot_uq.solvers.kernel.settings import Convergence, KernelLoss
 
 
 @loop
+def _precondition(
+    inverse: np.ndarray, shift: float, residual: np.ndarray, pair: np.ndarray
+) -> None:
+    """Coefficients B G B residual and their logits, where B = `inverse` and so G B = 1 - shift B."""
+    logits, coefficients = pair[0], pair[1]
+    linear.multiply_gram(inverse, residual, coefficients)
+    linear.add_scaled(residual, -shift, coefficients, logits)
+    linear.multiply_gram(inverse, logits, coefficients)
+    linear.add_scaled(logits, -shift, coefficients, logits)
+
+
+@loop
 def _solve(
     inverse: np.ndarray,
     shift: float,
@@ -37,8 +49,7 @@ def _solve(
     for count in range(rules.max_iterations):
         residual, pair = residuals[count % 2], pairs[count % 2]
         linear.add_scaled(d_logits, penalty, coefficients, residual)
-        linear.multiply_gram(inverse, residual, pair[1])
-        linear.add_scaled(residual, -shift, pair[1], pair[0])  # G (G + shift)^-1 residual
+        _precondition(inverse, shift, residual, pair)
         remaining = linear.dot(residual, pair[0])
         if not math.isfinite(value + remaining):
             linear.copy_scaled(math.nan, coefficients, coefficients)

@@ -1,0 +1,157 @@
+"""What a reader must know to trust a table, in sentences."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from fewshot_uq.data import published
+from fewshot_uq.errors import listed
+from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.report.comparison import Comparison
+from fewshot_uq.report.selection import Entry, Series
+from fewshot_uq.results.provenance import Provenance
+from fewshot_uq.results.statistics import INTERVALS
+
+_LEAKAGE = {
+    "yes": ", so the figures are not comparable with those of a backbone trained on base classes",
+    "unknown": "",
+    "no": "",
+}
+
+
+def distinct(items: Iterable[object], joiner: str = ", ") -> str:
+    return joiner.join(dict.fromkeys(map(str, items)))
+
+
+def are_published_files(provenance: Provenance) -> bool:
+    sets = [provenance.data["id"], *provenance.data["ood"].values()]
+    return [data["published_file"] for data in sets] == [published.ID_FILE, published.OOD_FILE]
+
+
+def _chance(series: Series) -> str | None:
+    metric, provenance = series.column.metric, series.entry.experiment.provenance
+    facts, n_way = provenance.settings[series.entry.cell.setting], series.entry.cell.n_way
+    if metric in ("ood_aupr", "ood_aupr_out"):
+        inside = n_way * facts["n_query"]
+        outside = inside if series.interval == "disjoint" else facts["n_ood"][series.column.ood]
+        return f"{100 * (inside if metric == 'ood_aupr' else outside) / (inside + outside):.3g}"
+    return {
+        "accuracy": f"{100 / n_way:.3g} at {n_way}-way",
+        "conf_aupr": "the accuracy",
+        "conf_auroc": "50",
+        "aurc": "the error rate",
+        "ood_auroc": "50",
+        "ood_fpr95": "95",
+    }.get(metric)
+
+
+def _scores(series: list[Series]) -> str:
+    """The commonest score, and the heads that use another."""
+    heads: dict[str, dict[str, None]] = {}
+    for item in series:
+        heads.setdefault(item.column.score, {})[item.entry.head] = None
+    common, *others = sorted(heads, key=lambda score: -len(heads[score]))
+    exceptions = "; ".join(f"{distinct(heads[score])}: {score}" for score in others)
+    return f"ranked by {common}" + (f" ({exceptions})" if others else "")
+
+
+def _metrics(comparison: Comparison) -> Iterator[str]:
+    for asked in comparison.options.columns:
+        if series := [item for item in comparison.series if item.asked == asked]:
+            metric = METRICS[asked[0]]
+            parts = (
+                [_scores(series), f"positive class {metric.positive}"] if metric.positive else []
+            )
+            parts += [] if metric.higher_is_better else ["lower is better"]
+            parts += ["in nats times 100"] if asked[0] == "nll" else []
+            if chance := distinct(filter(None, map(_chance, series)), " and "):
+                parts.append(f"chance is {chance}")
+            if parts:
+                yield f"{metric.title}: {', '.join(parts)}."
+
+
+def _data(comparison: Comparison) -> Iterator[str]:
+    for series in comparison.series:
+        provenance, backbone = series.entry.experiment.provenance, series.entry.cell.backbone
+        facts, data = provenance.backbones[backbone], provenance.data
+        yield f"In-distribution: {data['id']['name']}, {data['id']['split']}."
+        seen, size = (
+            facts["saw_test_classes"],
+            f" at {facts['image_size']} px" if "image_size" in facts else "",
+        )
+        name = backbone if backbone.endswith(" px") else backbone + size
+        yield f"{name}: pretraining saw the test classes: {seen}{_LEAKAGE[seen]}."
+        if facts["resolution_matched"] == "no":
+            yield f"{backbone}: the OOD images were sharper than the others, which is a cue."
+        if ood := series.column.ood:
+            is_held_out = data["ood"][ood] == data["id"]
+            yield f"OOD: {ood}, {'classes outside the episode' if is_held_out else data['ood'][ood]['split']}."
+        if skipped := sum(
+            len(d["skipped"])
+            for d in {d["name"]: d for d in [data["id"], *data["ood"].values()]}.values()
+        ):
+            yield f"{skipped} unreadable image(s) were skipped."
+
+
+def _troubles(entry: Entry, series: list[Series]) -> Iterator[str]:
+    piece = entry.read(series[0].interval)
+    values = dict(zip(piece.columns, piece.values.T, strict=True))
+    if failed := int(np.isnan(values[Column("accuracy")]).sum()):
+        yield f"{failed:,} non-finite fit(s) are left out"
+    if unconverged := int(np.sum(values.get(Column("converged"), 1) == 0)):
+        yield f"{unconverged:,} fit(s) did not converge"
+    for item in series:
+        undefined = int(np.isnan(item.values).sum()) - failed
+        if undefined and not (item.interval == "disjoint" and item.column.ood):
+            yield f"{METRICS[item.column.metric].title} is undefined in {undefined:,} episode(s), left out"
+
+
+def _counts(comparison: Comparison) -> str:
+    is_disjoint = comparison.options.interval == "disjoint"
+    counts = sorted(
+        {s.estimate.n_episodes if is_disjoint else s.entry.n_episodes for s in comparison.series}
+    )
+    return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
+
+
+def _marks(comparison: Comparison, best: str) -> Iterator[str]:
+    if any(comparison.standings.values()):
+        test = "paired" if comparison.is_paired else "paired where the episodes are the same"
+        yield f"{best}; † ties with the best (p ≥ 0.05, {test}, Holm-corrected in each column)."
+    if comparison.differences:
+        yield (
+            f"Δ: paired difference from {comparison.baseline}, with the same kind of interval; "
+            "n.s.: p ≥ 0.05 after Holm's correction over all the Δ."
+        )
+    elif not comparison.is_paired:
+        yield "The rows' episode fingerprints differ, so no paired differences are given."
+
+
+def caption(comparison: Comparison, has_published: bool, best: str) -> str:
+    """`best` says how the format marks the best and the runner-up."""
+    provenances = [series.entry.experiment.provenance for series in comparison.series]
+    protocols = distinct((p.experiment["protocol"] for p in provenances), " and ")
+    interval = INTERVALS[comparison.options.interval].format(n=_counts(comparison))
+    sentences = [f"{comparison.title}.", f"Percent, {protocols} protocol; ± is {interval}."]
+    sentences += [
+        *_metrics(comparison),
+        *_marks(comparison, best),
+        *sorted(set(_data(comparison)), key=list(_data(comparison)).index),
+    ]
+    if has_published and all(map(are_published_files, provenances)):
+        sentences.append(
+            "‡ Published by Deng et al. (ICML 2023, Table 4) from the same feature files."
+        )
+    elif has_published:
+        sentences.append(
+            f"‡ Published by Deng et al. (ICML 2023, Table 4) from another backbone, {published.BACKBONE}, "
+            "with 1.96 s/sqrt(n) over 10,000 episodes; not comparable, since these are not their feature files."
+        )
+    troubles = []
+    for entry in dict.fromkeys(series.entry for series in comparison.series):
+        own = [series for series in comparison.series if series.entry == entry]
+        where = entry.head if comparison.options.rows != "backbone" else entry.cell.backbone
+        troubles += [f"{where} at {entry.cell.setting}: {text}" for text in _troubles(entry, own)]
+    if troubles:
+        sentences.append(f"Note: {listed(troubles, 12)}.")
+    return " ".join(sentences)

@@ -1,0 +1,114 @@
+"""Curves from per-image scores. Each episode has a score scale of its own, as in the tables,
+so a curve is the mean of the episodes' curves.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.metrics import precision_recall_curve, roc_curve
+
+from fewshot_uq.metrics.calibration import ECE_BINS
+from fewshot_uq.report.figures.style import Plot, add_legend, look, new_figure
+from fewshot_uq.report.samples import Sample
+
+GRID = np.linspace(0, 1, 201)
+_FEWEST_IN_BIN = 10
+
+Curve = tuple[np.ndarray, np.ndarray]
+
+
+def _rankings(sample: Sample, ood: str) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    for scores in sample.certainty("ood_aupr"):
+        both = np.concatenate([scores[sample.inside], scores[sample.outside[ood]]])
+        yield np.arange(len(both)) < len(sample.labels), both
+
+
+def precision_recall(sample: Sample, ood: str) -> Curve:
+    curves = []
+    for is_inside, scores in _rankings(sample, ood):
+        precision, recall, _ = precision_recall_curve(is_inside, scores)
+        curves.append(precision[::-1][np.searchsorted(recall[::-1], GRID[1:] - 1e-12)])
+    return GRID[1:], np.mean(curves, 0)
+
+
+def receiver_operating(sample: Sample, ood: str) -> Curve:
+    curves = [np.interp(GRID, *roc_curve(*ranking)[:2]) for ranking in _rankings(sample, ood)]
+    return np.r_[0, GRID], np.r_[0, np.mean(curves, 0)]
+
+
+def risk_coverage(sample: Sample) -> Curve:
+    covered, curves = np.arange(1, len(sample.labels) + 1), []
+    for scores, is_correct in zip(
+        sample.certainty("aurc")[:, sample.inside], sample.is_correct, strict=True
+    ):
+        _, tie, sizes = np.unique(-scores, return_inverse=True, return_counts=True)
+        errors = np.repeat(np.bincount(tie, ~is_correct) / sizes, sizes)  # shared within a tie
+        curves.append(errors.cumsum() / covered)
+    return covered / len(covered), np.mean(curves, 0)
+
+
+def reliability(sample: Sample) -> Curve:
+    confidence, is_correct = (
+        sample.probabilities[:, sample.inside].max(-1).ravel(),
+        sample.is_correct.ravel(),
+    )
+    bins = np.ceil(confidence * ECE_BINS).astype(int).clip(1, ECE_BINS)
+    full = [bins == b for b in np.unique(bins) if (bins == b).sum() >= _FEWEST_IN_BIN]
+    return np.array([confidence[b].mean() for b in full]), np.array(
+        [is_correct[b].mean() for b in full]
+    )
+
+
+def _plot(name: str, about: str, curves: dict[str, Curve], order: list[str], **labels: str) -> Plot:
+    figure = new_figure(2.5)
+    axes = figure.subplots()
+    if name.startswith(("roc", "reliability")):
+        axes.plot([0, 100], [0, 100], color="0.6", linewidth=0.6)
+    lines = [
+        axes.plot(
+            100 * x,
+            100 * y,
+            markevery=1 if len(x) <= ECE_BINS else (0.02 * (order.index(row) % 9), 0.2),
+            **look(order.index(row)),
+        )[0]
+        for row, (x, y) in curves.items()
+    ]
+    axes.set(xlim=(-2, 102), **labels)
+    add_legend(figure, lines, list(curves))
+    return Plot(name, about, figure)
+
+
+def score_curves(samples: dict[str, Sample], order: list[str], oods: list[str]) -> Iterator[Plot]:
+    """`samples` are of one setting, by row; a row's place in `order` fixes its look."""
+    first = next(iter(samples.values()))
+    title = f"{first.entry.cell.n_way}-way {first.entry.cell.n_shot}-shot"
+    basis = f"{title}, first {len(first.probabilities)} episodes"
+    for ood in oods:
+        having = {row: sample for row, sample in samples.items() if ood in sample.outside}
+        if not having:
+            continue
+        about = f"against {ood} by each head's OOD score, in-distribution positive; {basis}."
+        curves = {row: precision_recall(sample, ood) for row, sample in having.items()}
+        labels = {"xlabel": "Recall, %", "ylabel": "Precision, %", "title": f"{title}, {ood}"}
+        yield _plot(
+            f"precision-recall {ood}", f"Precision and recall {about}", curves, order, **labels
+        )
+        curves = {row: receiver_operating(sample, ood) for row, sample in having.items()}
+        labels |= {"xlabel": "False-positive rate, %", "ylabel": "True-positive rate, %"}
+        yield _plot(f"roc {ood}", f"ROC {about}", curves, order, **labels)
+    about = f"Reliability, pooled, in bins of {_FEWEST_IN_BIN} queries or more; {basis}."
+    curves = {row: reliability(sample) for row, sample in samples.items()}
+    yield _plot(
+        "reliability",
+        about,
+        curves,
+        order,
+        xlabel="Top probability, %",
+        ylabel="Accuracy, %",
+        title=title,
+    )
+    about = f"Error rate among the queries that each head is surest of; {basis}."
+    curves = {row: risk_coverage(sample) for row, sample in samples.items()}
+    yield _plot(
+        "risk-coverage", about, curves, order, xlabel="Coverage, %", ylabel="Risk, %", title=title
+    )

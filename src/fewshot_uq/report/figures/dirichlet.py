@@ -1,0 +1,104 @@
+"""Figures of one head's Dirichlet distributions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.tri import Triangulation
+
+from fewshot_uq.report.figures.style import COLOURS, Plot, add_legend, look, new_figure
+from fewshot_uq.report.samples import Sample
+
+_MEASURES = {
+    "alpha0": ("log10 alpha0", True),
+    "differential_entropy": ("Differential entropy", False),
+    "mutual_information": ("log10 mutual information", True),
+}
+_CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
+
+
+def _title(sample: Sample, row: str) -> str:
+    return f"{row}, {sample.entry.cell.n_way}-way {sample.entry.cell.n_shot}-shot"
+
+
+def score_densities(sample: Sample, row: str, oods: list[str]) -> Iterator[Plot]:
+    scores = {name: score for name in _MEASURES if (score := sample.score(name)) is not None}
+    if not scores:
+        return
+    parts = [sample.inside, *(sample.outside[ood] for ood in oods if ood in sample.outside)]
+    figure = new_figure(0.3 + 0.95 * len(scores))
+    figure.suptitle(_title(sample, row), fontsize=8)
+    for axes, (name, score) in zip(
+        figure.subplots(len(scores), squeeze=False).flat, scores.items(), strict=True
+    ):
+        label, is_logarithmic = _MEASURES[name]
+        values = (
+            np.log10(score.clip(1e-30).astype(float)) if is_logarithmic else score.astype(float)
+        )
+        edges = np.histogram_bin_edges(values, 50, tuple(np.quantile(values, [0.002, 0.998])))
+        shapes = []
+        for index, part in enumerate(parts):
+            density = (
+                np.histogram(values[:, part], edges)[0] / values[:, part].size / np.diff(edges)
+            )
+            axes.stairs(density, edges, fill=True, color=COLOURS[index % len(COLOURS)], alpha=0.15)
+            shapes.append(
+                axes.stairs(
+                    density,
+                    edges,
+                    color=look(index)["color"],
+                    linestyle=("-", "--", ":")[index % 3],
+                )
+            )
+        axes.set(xlabel=label, ylabel="Density", yticks=[])
+    add_legend(figure, shapes, ["in-distribution", *(ood for ood in oods if ood in sample.outside)])
+    about = f"Scores of {_title(sample, row)}, pooled over the first {len(sample.probabilities)} episodes."
+    yield Plot(f"densities {row}", about, figure)
+
+
+def draw_simplex(axes: Axes, alpha: np.ndarray, steps: int = 90) -> None:
+    """The density of Dir(alpha), shape (3,), relative to its peak."""
+    counts = np.array(
+        [(i, j, steps - i - j) for i in range(steps + 1) for j in range(steps + 1 - i)]
+    )
+    log_density = np.log((counts + 1 / 3) / (steps + 1)) @ (alpha - 1)
+    mesh = Triangulation(*(counts / steps @ _CORNERS).T)
+    density = np.exp(log_density - log_density.max())
+    axes.tricontourf(mesh, density, np.linspace(0, 1 + 1e-9, 21), cmap="cividis")
+    axes.plot(
+        *(alpha / alpha.sum() @ _CORNERS),
+        "o",
+        color="white",
+        markeredgecolor="black",
+        markeredgewidth=0.5,
+        clip_on=False,
+    )
+    axes.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
+
+
+def simplex(sample: Sample, row: str, ood: str) -> Iterator[Plot]:
+    """The shares of three classes among themselves are Dirichlet too, with the same alphas."""
+    total = sample.score("alpha0")
+    if total is None or sample.entry.cell.n_way < 3 or ood not in sample.outside:
+        return
+    alpha = (sample.probabilities[0] * total[0, :, None])[:, :3].astype(float)
+    own, foreign = alpha[sample.inside][sample.labels < 3], alpha[sample.outside[ood]]
+    shown = {
+        "Confident": own[own.max(1).argmax()],
+        "Ambiguous": own[np.sort(own)[:, 1].argmax()],
+        "OOD": foreign[np.argsort(total[0, sample.outside[ood]])[len(foreign) // 2]],
+    }
+    figure = new_figure(1.55)
+    figure.suptitle(_title(sample, row), fontsize=8)
+    for axes, (name, values) in zip(figure.subplots(1, 3), shown.items(), strict=True):
+        draw_simplex(axes, values)
+        axes.set_title(name)
+        axes.set_xlabel(
+            ", ".join(f"{x:.0f}" if 100 <= x < 1e4 else f"{x:.3g}" for x in values), fontsize=7
+        )
+    about = (
+        f"{_title(sample, row)}: the Dirichlet over the first episode's first three classes (left, "
+        "right, top), with its alpha and mean, for the query with the largest alpha, the query with "
+        f"the largest second alpha, and the image of {ood} with the median alpha0."
+    )
+    yield Plot(f"simplex {row}", about, figure)

@@ -1,0 +1,64 @@
+"""The per-image scores that a run keeps for each cell's first episodes."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fewshot_uq.report.selection import Entry
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Per-image arrays have shape (episodes, images): the queries, then each OOD set."""
+
+    entry: Entry
+    arrays: dict[str, np.ndarray]
+
+    @cached_property
+    def labels(self) -> np.ndarray:
+        _, n_way, n_query = self.arrays["query"].shape
+        return np.arange(n_way).repeat(n_query)
+
+    @property
+    def inside(self) -> slice:
+        return slice(len(self.labels))
+
+    @cached_property
+    def outside(self) -> dict[str, slice]:
+        places, start = {}, len(self.labels)
+        for number, name in enumerate(self.entry.experiment.provenance.data["ood"]):
+            places[name] = slice(start, start + self.arrays[f"ood.{number}"].shape[1])
+            start = places[name].stop
+        return places
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        return self.arrays["probabilities"]
+
+    @property
+    def is_correct(self) -> np.ndarray:
+        return self.probabilities[:, self.inside].argmax(-1) == self.labels
+
+    def score(self, name: str) -> np.ndarray | None:
+        return self.arrays.get(f"certainty.{name}", self.arrays.get(f"uncertainty.{name}"))
+
+    def certainty(self, metric: str) -> np.ndarray:
+        """The head's own score for a metric, signed so that higher means more certain."""
+        name = self.entry.own_score(metric)
+        if f"certainty.{name}" in self.arrays:
+            return self.arrays[f"certainty.{name}"]
+        return -self.arrays[f"uncertainty.{name}"]
+
+
+def read_sample(entry: Entry) -> Sample | None:
+    """Without failed fits. None if no episode is left, or if the folder keeps no scores."""
+    arrays = entry.read().sample
+    if not arrays:
+        return None
+    is_sound = np.logical_and.reduce(
+        [np.isfinite(x).reshape(len(x), -1).all(1) for x in arrays.values()]
+    )
+    return (
+        Sample(entry, {key: x[is_sound] for key, x in arrays.items()}) if is_sound.any() else None
+    )

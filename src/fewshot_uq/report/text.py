@@ -1,0 +1,64 @@
+"""Tables for a terminal and for Markdown."""
+
+import re
+import shutil
+import textwrap
+from collections.abc import Callable
+
+from tabulate import tabulate
+
+from fewshot_uq.report.table import Figure, Panel, Table
+
+
+def one_line(text: str) -> str:
+    """Without line breaks, or the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def _plain(figure: Figure) -> str:
+    return f"{figure.mean} ± {figure.interval}" if figure.interval else figure.mean
+
+
+def _header(panel: Panel, join: Callable[[str, str], str]) -> list[str]:
+    groups = [title if index == 0 else "" for title, span in panel.groups for index in range(span)]
+    return [join(group, one_line(name)) for group, name in zip(groups, panel.header, strict=True)]
+
+
+def terminal_table(table: Table) -> str:
+    width = shutil.get_terminal_size((100, 24)).columns
+    longest = max(map(len, table.comparison.rows))
+    parts = []
+    for panel in table.panels((width - longest - 4) // 19):
+        rows = [
+            [one_line(name), *(f"{_plain(f)} {['', '*', '+'][f.rank]}{f.mark}" for f in figures)]
+            for block in panel.blocks
+            for name, figures in block
+        ]
+        header = [f"\n{table.row_title}", *_header(panel, "{}\n{}".format)]
+        parts.append(tabulate(rows, header, disable_numparse=True))
+    caption = one_line(table.caption("* best, + runner-up"))
+    return "\n\n".join([*parts, textwrap.fill(caption, min(width, 100), break_on_hyphens=False)])
+
+
+def escape_markdown(text: str) -> str:
+    escaped = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", one_line(text))
+    return re.sub(r"^(\s*[0-9]*)([-+=.)])", r"\1\\\2", escaped)  # nor may it open a list
+
+
+def _markdown_figure(figure: Figure) -> str:
+    text = ("{}", "**{}**", "<ins>{}</ins>")[figure.rank].format(_plain(figure))
+    return f"{text} {figure.mark}".rstrip()
+
+
+def markdown_table(table: Table) -> str:
+    parts = []
+    for panel in table.panels():
+        header = _header(panel, lambda group, name: f"{group}<br>{escape_markdown(name)}")
+        rows = [[table.row_title, *header], [":--", *["--:"] * len(header)]]
+        rows += [
+            [escape_markdown(name), *map(_markdown_figure, figures)]
+            for block in panel.blocks
+            for name, figures in block
+        ]
+        parts.append("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    return "\n\n".join([*parts, escape_markdown(table.caption())])

@@ -1,0 +1,84 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, encoded, pictures, tiny_network, write_folders
+from PIL import Image
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import fewshot_uq
+from fewshot_uq import FewShotClassifier, InputError
+
+ROWS, LABELS = blobs(classes=6, size=200, width=64)
+NAMES = np.array(list("uvwxyz"))[LABELS]
+IS_KNOWN, PLACE = LABELS < 3, np.arange(1200) % 200
+
+
+@parametrize_with_checks([FewShotClassifier("softmax(penalty=0.001)")])
+def test_scikit_learns_conventions(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("head", fewshot_uq.list_heads())
+def test_every_head_fits_classes_of_unequal_size(head):
+    support = IS_KNOWN & (PLACE < 3 + LABELS)
+    classifier = FewShotClassifier(head).fit(ROWS[support], NAMES[support], outliers=ROWS[-12:])
+    assert pickle.loads(pickle.dumps(classifier)).score(ROWS[IS_KNOWN], NAMES[IS_KNOWN]) > 0.85
+
+
+def test_none_of_these_and_the_two_uncertainties():
+    support = IS_KNOWN & (PLACE < 30)
+    classifier = FewShotClassifier(threshold="auto").fit(ROWS[support], NAMES[support])
+    frame, answers = classifier.predict_uncertainty(ROWS), classifier.predict(ROWS)
+    assert 0.01 < frame.none_of_these[IS_KNOWN & ~support].mean() < 0.1
+    assert frame.none_of_these[~IS_KNOWN].mean() > 0.9
+    assert list(answers) == list(frame["class"].where(~frame.none_of_these, "none of these"))
+    assert (frame.none_of_these == (classifier.score_samples(ROWS) < classifier.threshold_)).all()
+    np.testing.assert_array_equal(frame[["p_u", "p_v", "p_w"]], classifier.predict_proba(ROWS))
+    assert (
+        frame.distributional_uncertainty[~IS_KNOWN].median()
+        > frame.distributional_uncertainty[IS_KNOWN].median()
+    )
+    between = classifier.predict_uncertainty([(ROWS[:30] + ROWS[200:230]).mean(0) / 2])
+    assert between.data_uncertainty[0] > 5 * frame.data_uncertainty[IS_KNOWN].median()
+
+
+def test_mistakes():
+    rows, names = ROWS[::200], NAMES[::200]
+    for options, words in ({"threshold": "auto"}, "two examples"), ({"head": "kl-pn"}, "outliers"):
+        with pytest.raises(InputError, match=words):
+            FewShotClassifier(**options).fit(rows, names)
+    with pytest.raises(InputError, match="fitted on features"):
+        FewShotClassifier().fit(rows, names).predict([Image.new("RGB", (8, 8))])
+
+
+def test_images_in_any_form_and_the_command_line_agree(cli, images, tmp_path):
+    by_class = pictures(["=ant", "bee"], 6)
+    support = write_folders(tmp_path / "support", {name: x[:4] for name, x in by_class.items()})
+    query = write_folders(tmp_path / "query", {"deep/down": by_class["=ant"][4:]})
+    (query / "z.png").write_bytes(encoded(by_class["bee"][5]))
+    settings = {
+        "support": support,
+        "query": query,
+        "backbone": images["backbone"],
+        "out": tmp_path / "p.csv",
+    }
+    assert cli("predict", **settings, threshold=-1e9).status == 0
+    frame = pd.read_csv(tmp_path / "p.csv")
+    assert list(frame["class"]) == ["'=ant", "'=ant", "bee"]
+    assert not frame.none_of_these.any()
+    cli("predict", **settings).refused("exists")
+
+    arrays = np.concatenate([x[:4] for x in by_class.values()])
+    for given in (arrays, [Image.fromarray(x) for x in arrays], sorted(support.rglob("*.png"))):
+        classifier = FewShotClassifier(backbone=images["backbone"]).fit(
+            given, np.repeat(list(by_class), 4)
+        )
+        np.testing.assert_allclose(
+            classifier.predict_proba(list(frame.image))[:, 1], frame.p_bee, rtol=1e-6
+        )
+    assert (
+        FewShotClassifier(backbone=tiny_network()).fit(arrays, [0] * 4 + [1] * 4).n_features_in_
+        == 8
+    )
