@@ -32,7 +32,9 @@ def easyfsl_seconds(plan: Plan, episodes: EpisodeSet) -> float:
         pool.labels.tolist(), torch.from_numpy(pool.items), list(pool.classes)
     )
     # It passes torch's Sampler an argument that newer versions no longer take.
-    with mock.patch.object(torch.utils.data.Sampler, "__init__", lambda *_, **__: None, create=True):
+    with mock.patch.object(
+        torch.utils.data.Sampler, "__init__", lambda *_, **__: None, create=True
+    ):
         sampler = TaskSampler(dataset, *episodes.setting, episodes.count)
     loader = torch.utils.data.DataLoader(
         dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn

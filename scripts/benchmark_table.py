@@ -67,9 +67,7 @@ def main() -> int:
     print(f"Parity: at most {distance:.2f} points outside the authors' interval (0.6 is allowed).")
     with tempfile.TemporaryDirectory() as empty:
         cold, warm = first_result_seconds(data, NUMBA_CACHE_DIR=empty), first_result_seconds(data)
-    print(
-        f"First result after {warm:.1f} s, start-up included; compiling adds {cold - warm:.0f} s once.\n"
-    )
+    print(f"First result after {warm:.1f} s, with start-up. Compiling adds {cold - warm:.0f} s.\n")
 
     command = [
         sys.executable,

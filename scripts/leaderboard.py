@@ -21,7 +21,14 @@ HEADS_OF = {
     "resnet50.a1_in1k": MAIN_HEADS,
     "facebook/dinov2-small": MAIN_HEADS,
 }
-FIGURES = ["shots-accuracy-5way", "shots-ood_aupr-cub-5way", "shots-ood_aupr-held-out-5way", "reliability", "risk-coverage", "densities-iedl"]
+FIGURES = [
+    "shots-accuracy-5way",
+    "shots-ood_aupr-cub-5way",
+    "shots-ood_aupr-held-out-5way",
+    "reliability",
+    "risk-coverage",
+    "densities-iedl",
+]
 
 
 def publish(results: fewshot_uq.Results) -> None:
@@ -30,7 +37,9 @@ def publish(results: fewshot_uq.Results) -> None:
         "heads.md": results.table("markdown", baseline="iedl"),
         "backbones.md": results.table("markdown", heads=["iedl", "density"], rows="backbone"),
         "calibration.md": results.table("markdown", metrics="ece,brier,nll", baseline="none"),
-        "new-images.md": results.table("markdown", backbone=first, heads=MAIN_HEADS, baseline="iedl", interval="disjoint"),
+        "new-images.md": results.table(
+            "markdown", backbone=first, heads=MAIN_HEADS, baseline="iedl", interval="disjoint"
+        ),
         "summary.csv": as_csv(results.to_dataframe().query("headline or score == ''"), "%.3f"),
     }
     PUBLISHED.mkdir(parents=True, exist_ok=True)
@@ -43,7 +52,9 @@ def publish(results: fewshot_uq.Results) -> None:
 
 
 def main() -> None:
-    options = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    options = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
     options.add_argument("--id", default="mini-imagenet")
     options.add_argument("--ood", default="cub")
     arguments = options.parse_args()
@@ -51,7 +62,9 @@ def main() -> None:
     logging.getLogger("fewshot_uq").setLevel(logging.INFO)
     ood = [{"source": arguments.ood, "name": "cub"}, "held-out"]
     for backbone, heads in HEADS_OF.items():
-        fewshot_uq.run(id=arguments.id, ood=ood, backbone=backbone, heads=heads, out=RUNS / "results")
+        fewshot_uq.run(
+            id=arguments.id, ood=ood, backbone=backbone, heads=heads, out=RUNS / "results"
+        )
     publish(fewshot_uq.load_results(RUNS / "results"))
 
 

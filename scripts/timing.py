@@ -36,6 +36,5 @@ def peak_gigabytes() -> float:
 def show(rows: list[list[Any]], header: list[str], device: str, digits: int = 2) -> None:
     machine = environment(choose_device(device))
     print(tabulate(rows, header, "github", floatfmt=f".{digits}f"))
-    print(
-        f"{machine['device_name']}, {machine['threads']} threads, torch {machine['versions']['torch']}\n"
-    )
+    threads, torch_version = machine["threads"], machine["versions"]["torch"]
+    print(f"{machine['device_name']}, {threads} threads, torch {torch_version}\n")

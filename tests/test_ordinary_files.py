@@ -108,6 +108,9 @@ def test_a_csv_as_spreadsheets_save_it(
     images, rows = listed
     body = [[*([name.replace("/", slash), label, "note"])] for name, label in rows] + [["", "", ""]]
     table = [[row[c] for c in columns] for row in [[*header, "Remark"], *(body[i] for i in order)]]
+    table[-1] = [
+        cell if "/" in cell or "\\" in cell else cell.replace(" ", "\xa0") for cell in table[-1]
+    ]
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, lineterminator=newline).writerows(above + table)
     (images.parent / "list.csv").write_bytes(text.getvalue().encode(encoding))

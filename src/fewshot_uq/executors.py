@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, Self, TypeVar
+from unittest import mock
 
 import torch
 
@@ -116,6 +117,17 @@ class RayExecutor(Executor):
             raise getattr(error, "cause", error) from None  # without the worker's traceback
 
 
+def _start_private_cluster(ray: Any) -> None:
+    # Without a dashboard Ray's API server only gathers usage statistics, and even with those
+    # turned off it asks the cloud's metadata service where it is running. So it is not started.
+    with mock.patch(
+        "ray._private.node.Node.start_api_server", lambda node, **_: setattr(node, "_webui_url", "")
+    ):
+        ray.init(
+            "local", include_dashboard=False, logging_level="ERROR", _node_ip_address="127.0.0.1"
+        )
+
+
 @contextmanager
 def open_executor(ray_address: str | None) -> Iterator[Executor]:
     """Threads, or the Ray cluster at an address: `auto` finds one and `local` starts one."""
@@ -123,16 +135,17 @@ def open_executor(ray_address: str | None) -> Iterator[Executor]:
         yield Executor()
         return
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
+    if ray_address == "local":
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
     ray = import_extra("ray", "--ray")
     if ray.is_initialized():
         yield RayExecutor(ray)
         return
     try:
-        ray.init(
-            ray_address,
-            logging_level="ERROR",
-            **({"include_dashboard": False} if ray_address == "local" else {}),
-        )
+        if ray_address == "local":
+            _start_private_cluster(ray)
+        else:
+            ray.init(ray_address, logging_level="ERROR")
     except (ConnectionError, ValueError) as error:
         raise InputError(
             f"No Ray cluster answers at '{ray_address}' ({first_line(error)})."

@@ -78,9 +78,8 @@ def refuse_overlap(first: DataSet, second: DataSet, remedy: str) -> None:
         second.pool.classes
     )
     if classes:
-        raise InputError(
-            f"{first.label} and {second.label} share the class(es) {listed(sorted(classes))}. {remedy}"
-        )
+        names = listed(sorted(classes))
+        raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
     if is_shared.any():
         log.warning(
             "%s has %d image(s) that are also in %s.", second.label, is_shared.sum(), first.label
@@ -97,7 +96,7 @@ def _open_outliers(config: Config, tested: list[DataSet]) -> DataSet:
             )
         except MissingSplitError as error:
             raise InputError(
-                f"Prior Networks need OOD training data, by default validation classes, but "
+                "Prior Networks need OOD training data, by default validation classes, but "
                 f"{error.fact} Name it with --outliers."
             ) from error
     for data in tested:

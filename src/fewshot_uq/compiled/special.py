@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial
@@ -21,7 +22,7 @@ _MANTISSA_WIDTH, _MANTISSA_MASK = np.uint64(52), np.uint64(2**52 - 1)
 
 _EXP_SERIES = tuple(1 / math.factorial(k) for k in range(12))
 _ATANH_SERIES = tuple(2 / (2 * k + 1) for k in range(8))
-_ATANH_TO_A_THIRD = tuple(
+_ATANH_TO_A_THIRD: tuple[Any, ...] = tuple(
     Chebyshev.interpolate(lambda u: 2 * np.arctanh(u**0.5) / u**0.5, 7, domain=[0, 1 / 9])
     .convert(kind=Polynomial)
     .coef.tolist()

@@ -1,7 +1,7 @@
 from functools import partial
 from typing import Annotated, Any, ClassVar
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from fewshot_uq.heads.base import Predictor, Task
 from fewshot_uq.heads.evidential import PENALTIES
@@ -23,6 +23,7 @@ class Dropout(Softmax):
         "rate": [0.1, 0.2, 0.3, 0.5],
     }
 
+    penalty: PositiveFloat = 3e-3
     rate: Annotated[float, Field(gt=0, lt=1)] = 0.1
     samples: Annotated[int, Field(ge=2, le=1000)] = 16
     seed: NonNegativeInt = 0

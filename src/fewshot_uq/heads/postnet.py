@@ -30,8 +30,8 @@ class PostNet(Head):
         "budget": [10.0, 100.0, 1000.0, 10000.0],
     }
 
-    penalty: PositiveFloat = 0.01
-    separation: PositiveFloat = 4.0  # from the origin to each class's centre
+    penalty: PositiveFloat = 3e-3
+    separation: PositiveFloat = 3.0  # from the origin to each class's centre
     budget: PositiveFloat = 100.0  # the evidence that one example gives at its class's centre
 
     def concentration(self, latent: Tensor, n_shot: float) -> Tensor:

@@ -60,7 +60,7 @@ class ReversePriorNetwork(PriorNetwork):
 
     search_space: ClassVar[dict[str, list[Any]]] = {"penalty": PENALTIES, "gamma": [1.0, 3.0, 10.0]}
 
-    penalty: PositiveFloat = 0.01
+    penalty: PositiveFloat = 3e-3
     beta: PositiveFloat = 100.0
     gamma: PositiveFloat = 1.0
 

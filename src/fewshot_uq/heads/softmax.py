@@ -26,7 +26,7 @@ class Softmax(Head):
     ood_score: ClassVar[str] = "max_prob"
     search_space: ClassVar[dict[str, list[Any]]] = {"penalty": PENALTIES}
 
-    penalty: PositiveFloat = 0.03
+    penalty: PositiveFloat = 3e-4
 
     def regression(self, task: Task, span: Span) -> LinearFit:
         return task.solver.converge(span, task.labels, task.n_way, LOGISTIC, self.penalty)

@@ -12,11 +12,9 @@ from fewshot_uq.report.selection import Entry, Series
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.statistics import INTERVALS
 
-_LEAKAGE = {
-    "yes": ", so the figures are not comparable with those of a backbone trained on base classes",
-    "unknown": "",
-    "no": "",
-}
+_LEAKED = ", so the figures are not comparable with those of a backbone trained on base classes"
+_ALWAYS_CONVERGED = ("kl-pn", "rkl-pn", "postnet", "softmax", "dropout", "ensemble")
+_PUBLISHED = "‡ Published by Deng et al. (ICML 2023, Table 4)"
 
 
 def distinct(items: Iterable[object], joiner: str = ", ") -> str:
@@ -70,27 +68,31 @@ def _metrics(comparison: Comparison) -> Iterator[str]:
                 yield f"{metric.title}: {', '.join(parts)}."
 
 
-def _data(comparison: Comparison) -> Iterator[str]:
-    for series in comparison.series:
-        provenance, backbone = series.entry.experiment.provenance, series.entry.cell.backbone
-        facts, data = provenance.backbones[backbone], provenance.data
-        yield f"In-distribution: {data['id']['name']}, {data['id']['split']}."
-        seen, size = (
-            facts["saw_test_classes"],
-            f" at {facts['image_size']} px" if "image_size" in facts else "",
-        )
-        name = backbone if backbone.endswith(" px") else backbone + size
-        yield f"{name}: pretraining saw the test classes: {seen}{_LEAKAGE[seen]}."
-        if facts["resolution_matched"] == "no":
-            yield f"{backbone}: the OOD images were sharper than the others, which is a cue."
-        if ood := series.column.ood:
-            is_held_out = data["ood"][ood] == data["id"]
-            yield f"OOD: {ood}, {'classes outside the episode' if is_held_out else data['ood'][ood]['split']}."
-        if skipped := sum(
-            len(d["skipped"])
-            for d in {d["name"]: d for d in [data["id"], *data["ood"].values()]}.values()
-        ):
-            yield f"{skipped} unreadable image(s) were skipped."
+def _data(series: Series) -> Iterator[str]:
+    provenance, backbone = series.entry.experiment.provenance, series.entry.cell.backbone
+    facts, inside = provenance.backbones[backbone], provenance.data["id"]
+    yield f"In-distribution: {inside['name']}, {inside['split']}."
+    if "image_size" in facts and not backbone.endswith(" px"):
+        backbone += f" at {facts['image_size']} px"
+    seen = facts["saw_test_classes"]
+    yield f"{backbone}: pretraining saw the test classes: {seen}{_LEAKED * (seen == 'yes')}."
+    if facts["resolution_matched"] == "no":
+        yield f"{backbone}: the OOD images were sharper than the others, which is a cue."
+    outside = provenance.data["ood"].get(series.column.ood)
+    if outside:
+        classes = "classes outside the episode" if outside == inside else outside["split"]
+        yield f"OOD: {series.column.ood}, {classes}."
+    for data in filter(None, [inside, outside]):
+        if data["skipped"]:
+            yield f"{data['name']}: {len(data['skipped'])} unreadable image(s) were skipped."
+
+
+def _protocol(comparison: Comparison) -> str:
+    entries = [series.entry for series in comparison.series]
+    protocols = distinct((e.experiment.provenance.experiment["protocol"] for e in entries), " and ")
+    exempt = distinct(e.head for e in entries if e.head_facts["head"] in _ALWAYS_CONVERGED)
+    aside = f" ({exempt}: solved to convergence)" if exempt and protocols != "converged" else ""
+    return f"{protocols} protocol{aside}"
 
 
 def _troubles(entry: Entry, series: list[Series]) -> Iterator[str]:
@@ -103,7 +105,8 @@ def _troubles(entry: Entry, series: list[Series]) -> Iterator[str]:
     for item in series:
         undefined = int(np.isnan(item.values).sum()) - failed
         if undefined and not (item.interval == "disjoint" and item.column.ood):
-            yield f"{METRICS[item.column.metric].title} is undefined in {undefined:,} episode(s), left out"
+            title = METRICS[item.column.metric].title
+            yield f"{title} is undefined in {undefined:,} episode(s), left out"
 
 
 def _counts(comparison: Comparison) -> str:
@@ -130,22 +133,16 @@ def _marks(comparison: Comparison, best: str) -> Iterator[str]:
 def caption(comparison: Comparison, has_published: bool, best: str) -> str:
     """`best` says how the format marks the best and the runner-up."""
     provenances = [series.entry.experiment.provenance for series in comparison.series]
-    protocols = distinct((p.experiment["protocol"] for p in provenances), " and ")
     interval = INTERVALS[comparison.options.interval].format(n=_counts(comparison))
-    sentences = [f"{comparison.title}.", f"Percent, {protocols} protocol; ± is {interval}."]
-    sentences += [
-        *_metrics(comparison),
-        *_marks(comparison, best),
-        *sorted(set(_data(comparison)), key=list(_data(comparison)).index),
-    ]
+    sentences = [f"{comparison.title}.", f"Percent, {_protocol(comparison)}; ± is {interval}."]
+    sentences += [*_metrics(comparison), *_marks(comparison, best)]
+    sentences += dict.fromkeys(text for series in comparison.series for text in _data(series))
     if has_published and all(map(are_published_files, provenances)):
-        sentences.append(
-            "‡ Published by Deng et al. (ICML 2023, Table 4) from the same feature files."
-        )
+        sentences.append(f"{_PUBLISHED} from the same feature files.")
     elif has_published:
         sentences.append(
-            f"‡ Published by Deng et al. (ICML 2023, Table 4) from another backbone, {published.BACKBONE}, "
-            "with 1.96 s/sqrt(n) over 10,000 episodes; not comparable, since these are not their feature files."
+            f"{_PUBLISHED} from another backbone, {published.BACKBONE}, with 1.96 s/sqrt(n) over "
+            "10,000 episodes; not comparable, since the data here are not their feature files."
         )
     troubles = []
     for entry in dict.fromkeys(series.entry for series in comparison.series):

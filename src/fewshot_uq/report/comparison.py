@@ -111,7 +111,8 @@ class Comparison:
 
 def comparisons(series: Sequence[Series], options: ReportOptions) -> list[Comparison]:
     """One for each in-distribution set, and each backbone or head that is not a row."""
-    groups, titles = defaultdict(list), {}
+    groups = defaultdict(list)
+    titles: dict[tuple[object, ...], str] = {}
     for item in series:
         data = item.entry.experiment.provenance.data["id"]
         names = [item.name_along(other) for other in ("head", "backbone") if other != options.rows]

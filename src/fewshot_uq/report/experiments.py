@@ -26,7 +26,7 @@ class Experiment:
         if shards[-1] == WHOLE:
             return (
                 f"{where} is unfinished: {cell} lacks {is_missing.sum():,} of {count:,} episodes. "
-                "Repeat the run's command, or select finished cells with --heads, --ways or --shots."
+                "Repeat the run's command, or pick finished cells with --heads, --ways or --shots."
             )
         every = [Shard(number, shards[-1].total) for number in range(shards[-1].total)]
         lacking = [shard for shard in every if is_missing[shard.episodes(count)].any()]

@@ -108,7 +108,7 @@ class Series:
             folders = (series.entry.experiment.folders[0] for series in (self, other))
             raise InputError(
                 f"{' and '.join(map(str, folders))} cannot be paired at {self.entry.cell.setting}: "
-                "their episode fingerprints differ. Run both with the same data, seed and episode count."
+                "their episode fingerprints differ. Use the same data, seed and episode count."
             )
         return estimate(self.values - other.values, self.interval)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,7 +58,7 @@ class Piece:
 
 def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
     name = f"{piece.episodes.start:07}-{piece.episodes.stop:07}.npz"
-    arrays = {"columns": json.dumps(piece.columns), "values": piece.values}
+    arrays: dict[str, Any] = {"columns": json.dumps(piece.columns), "values": piece.values}
     arrays |= {_SAMPLE + key: array for key, array in piece.sample.items()}
     with replacing(folder / "metrics" / cell.folder_name / name) as file:
         np.savez(file, allow_pickle=False, **arrays)

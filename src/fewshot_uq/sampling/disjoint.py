@@ -63,6 +63,7 @@ def disjoint_twin(episodes: EpisodeSet) -> tuple[EpisodeSet, list[int]] | None:
             dealt = _deal(
                 layout, (*key, 2), _blocks(layout, (*key, 2), size), classes, free[: len(rows)]
             )
-        given[name] = np.resize(np.array(dealt or [0]), (len(rows), n_way * n_query))
+        flat = np.concatenate(dealt).ravel() if dealt else np.zeros(1, int)
+        given[name] = np.resize(flat, len(rows) * n_way * n_query).reshape(len(rows), -1)
         counts.append(len(dealt))
     return replace(episodes, count=len(rows), given=given), counts

@@ -66,6 +66,7 @@ def read_json(path: Path, root: Path | None) -> Pool:
     classes, names, labels = (content[key] for key in keys)
     if len(names) != len(labels):
         raise InputError(f"{path} has {len(names)} image_names but {len(labels)} image_labels.")
+    labels = [int(x) if isinstance(x, str) and x.strip().isdecimal() else x for x in labels]
     if wrong := [label for label in labels if label not in range(len(classes))]:
         raise InputError(f"{path}: the label {wrong[0]!r} is not a position in label_names.")
     entries = [

@@ -82,5 +82,5 @@ def listed_pool(
             )
         if path in files:
             raise InputError(f"{listing} names {path} twice. Each image may appear once.")
-        files[path] = label
+        files[path] = " ".join(label.split())  # a stray no-break space would split a class
     return file_pool(files.items(), form, listing)

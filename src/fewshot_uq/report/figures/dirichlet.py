@@ -50,20 +50,23 @@ def score_densities(sample: Sample, row: str, oods: list[str]) -> Iterator[Plot]
                     linestyle=("-", "--", ":")[index % 3],
                 )
             )
-        axes.set(xlabel=label, ylabel="Density", yticks=[])
+        axes.set(xlabel=label, ylabel="Density")
+        if np.histogram(values, edges)[0].max() > values.size / 4:  # a spike would hide the rest
+            axes.set(yscale="log", ylabel="Log density")
+        axes.tick_params(axis="y", which="both", left=False, labelleft=False)
     add_legend(figure, shapes, ["in-distribution", *(ood for ood in oods if ood in sample.outside)])
-    about = f"Scores of {_title(sample, row)}, pooled over the first {len(sample.probabilities)} episodes."
+    about = f"{_title(sample, row)}: scores over the first {len(sample.probabilities)} episodes."
     yield Plot(f"densities {row}", about, figure)
 
 
 def draw_simplex(axes: Axes, alpha: np.ndarray, steps: int = 90) -> None:
-    """The density of Dir(alpha), shape (3,), relative to its peak."""
+    """The density of Dir(alpha), shape (3,), on a fourth-root scale so that its tails show."""
     counts = np.array(
         [(i, j, steps - i - j) for i in range(steps + 1) for j in range(steps + 1 - i)]
     )
     log_density = np.log((counts + 1 / 3) / (steps + 1)) @ (alpha - 1)
     mesh = Triangulation(*(counts / steps @ _CORNERS).T)
-    density = np.exp(log_density - log_density.max())
+    density = np.exp((log_density - log_density.max()) / 4)
     axes.tricontourf(mesh, density, np.linspace(0, 1 + 1e-9, 21), cmap="cividis")
     axes.plot(
         *(alpha / alpha.sum() @ _CORNERS),
@@ -97,8 +100,8 @@ def simplex(sample: Sample, row: str, ood: str) -> Iterator[Plot]:
             ", ".join(f"{x:.0f}" if 100 <= x < 1e4 else f"{x:.3g}" for x in values), fontsize=7
         )
     about = (
-        f"{_title(sample, row)}: the Dirichlet over the first episode's first three classes (left, "
-        "right, top), with its alpha and mean, for the query with the largest alpha, the query with "
-        f"the largest second alpha, and the image of {ood} with the median alpha0."
+        f"{_title(sample, row)}: the Dirichlet's density (fourth root), mean and alpha over the "
+        "first episode's first three classes (left, right, top), for the query with the largest "
+        f"alpha, the one with the largest second alpha, and the {ood} image of median alpha0."
     )
     yield Plot(f"simplex {row}", about, figure)

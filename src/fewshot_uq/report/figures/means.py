@@ -66,7 +66,8 @@ def paired_differences(comparison: Comparison) -> Iterator[Plot]:
                 if d
             ]
             x, y, errors = zip(*points, strict=True)
-            style = look(index) | {"linestyle": ""}
+            style = look(index)
+            style["linestyle"] = ""
             marks["{}-way {}-shot".format(*place.setting)] = axes.errorbar(
                 x, y, xerr=errors, **style
             ).lines[0]
@@ -79,5 +80,5 @@ def paired_differences(comparison: Comparison) -> Iterator[Plot]:
             title=_title(places[0]),
         )
         add_legend(figure, list(marks.values()), list(marks))
-        about = f"Paired differences from {comparison.baseline} in {_title(places[0])}. {_bars(comparison)}"
+        about = f"{_title(places[0])} less {comparison.baseline}'s, paired. {_bars(comparison)}"
         yield Plot(f"differences {_name(places[0])}", about, figure)

@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from fewshot_uq.compiled.products import inner_products
 from fewshot_uq.solvers.batched.line_search import SLOPE, STEP, VALUE, search
 from fewshot_uq.solvers.batched.runs import Runs
 from fewshot_uq.solvers.kernel.settings import Convergence
@@ -42,7 +43,9 @@ def fit_episodes(
         residual = (d_logits + penalties[:, None] * runs.coefficients).to(inverses.dtype)
         logits = residual
         for _ in range(2):  # coefficients B G B residual, where G B = 1 - shift B
-            coefficients = (inverses @ logits.view(episodes, size, n_way)).flatten(1)
+            coefficients = inner_products(
+                logits.view(episodes, size, n_way).mT, inverses
+            ).mT.flatten(1)
             logits = (logits - shifts[:, None] * coefficients).to(inverses.dtype)
         remaining = (residual * logits).sum(1, dtype=zero.dtype)
         runs.has_failed |= active & ~(point[VALUE] + remaining).isfinite()

@@ -6,6 +6,8 @@ Vectors are pairs, shape (B, 2, L): coefficients, then logits (see `solvers.span
 import torch
 from torch import Tensor
 
+from fewshot_uq.compiled.products import combinations, inner_products
+
 
 class History:
     """A ring of steps s and gradient changes y for each problem. Unused slots hold zeros."""
@@ -14,20 +16,23 @@ class History:
         problems, _, length = like.shape
         self.capacity = capacity
         # The s fill the first `capacity` slots and the y the rest. One more takes what is dropped.
-        self.vectors = like.new_zeros(problems, 2, 2 * capacity + 1, length)
+        self.vectors = like.new_zeros(2, problems, 2 * capacity + 1, length)
         self.with_y = like.new_zeros(problems, 2 * capacity + 1, capacity + 1, dtype=wide)
         self.count = like.new_zeros(problems, dtype=torch.long)
         self.problem = torch.arange(problems, device=like.device)
 
     def _products(self, by_logit: Tensor) -> Tensor:
         """The inner products of a gradient (B, L) with every slot, shape (B, 2 capacity + 1)."""
-        return (by_logit[:, None] @ self.vectors[:, 1].mT)[:, 0].to(self.with_y.dtype)
+        return inner_products(self.vectors[1], by_logit[:, None])[..., 0].to(self.with_y.dtype)
 
     def remember(self, step: Tensor, change: Tensor, by_logit: Tensor, is_kept: Tensor) -> None:
         """Add a move and the gradient's change, as a vector and by logit, where `is_kept`."""
         slot, spare = self.count % self.capacity, 2 * self.capacity
-        self.vectors[self.problem, :, slot.where(is_kept, spare)] = step
-        self.vectors[self.problem, :, (slot + self.capacity).where(is_kept, spare)] = change
+        self.vectors[:, self.problem, slot.where(is_kept, spare)] = step.transpose(0, 1)
+        self.vectors[:, self.problem, (slot + self.capacity).where(is_kept, spare)] = (
+            change.transpose(0, 1)
+        )
+        self.vectors[:, :, spare] = 0
         products = self._products(by_logit)
         self.with_y[self.problem, :, slot.where(is_kept, self.capacity)] = products
         row = (slot + self.capacity).where(is_kept, spare)
@@ -58,5 +63,5 @@ class History:
         multiples.scatter_(1, slots, of_s[..., 0]).scatter_(
             1, slots + size, (scale * first)[..., 0]
         )
-        mixed = multiples[:, None, None, :-1].to(gradient.dtype) @ self.vectors[:, :, :-1]
-        return mixed[:, :, 0] - scale.to(gradient.dtype) * gradient
+        mixed = [combinations(multiples[:, None].to(gradient.dtype), part) for part in self.vectors]
+        return torch.cat(mixed, 1) - scale.to(gradient.dtype) * gradient

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from fewshot_uq.compiled.products import combinations, inner_products
 from fewshot_uq.solvers.batched.line_search import SLOPE, STEP, VALUE, search
 from fewshot_uq.solvers.batched.runs import Runs
 from fewshot_uq.solvers.kernel.settings import SMALLEST_CURVATURE, Schedule
@@ -14,17 +15,24 @@ class _Groups:
         self.runs, self.rows, self.gram, self.schedule = runs, rows, gram, schedule
         self.is_first = torch.ones_like(runs.has_failed)
 
+    def _by_class(self, flat: Tensor) -> Tensor:
+        """(B, L) -> (B episodes, N, M)."""
+        return flat.to(self.rows.dtype).reshape(-1, *self.runs.shape[2:]).mT
+
     def _as_pair(self, d_logits: Tensor) -> Tensor:
-        coefficients = d_logits.to(self.rows.dtype).view(self.runs.shape)
+        coefficients, rows = self._by_class(d_logits), self.rows.flatten(0, 1)
         if self.gram is None:
-            logits = self.rows @ (self.rows.mT @ coefficients)
+            logits = inner_products(combinations(coefficients, rows), rows)
         else:
-            logits = self.gram @ coefficients
-        return torch.stack([coefficients, logits], 1).flatten(2)
+            logits = inner_products(coefficients, self.gram.flatten(0, 1))
+        return torch.stack([x.mT.reshape(d_logits.shape) for x in (coefficients, logits)], 1)
 
     def _weights(self, vector: Tensor, chosen: Tensor | slice) -> Tensor:
         """The real weights behind the chosen groups' pairs, flat."""
-        return (self.rows[chosen].mT @ vector[chosen, 0].view(self.runs.shape)).flatten(1)
+        rows = self.rows[chosen]
+        return combinations(self._by_class(vector[chosen, 0]), rows.flatten(0, 1)).view(
+            len(rows), -1
+        )
 
     def _is_stationary(self, gradient: Tensor, which: Tensor) -> Tensor:
         """Whether no entry of the weights' gradient exceeds the tolerance."""

@@ -16,7 +16,7 @@ from fewshot_uq.solvers.kernel.settings import Convergence, KernelLoss
 def _precondition(
     inverse: np.ndarray, shift: float, residual: np.ndarray, pair: np.ndarray
 ) -> None:
-    """Coefficients B G B residual and their logits, where B = `inverse` and so G B = 1 - shift B."""
+    """Coefficients B G B residual and their logits, with B = `inverse`, so G B = 1 - shift B."""
     logits, coefficients = pair[0], pair[1]
     linear.multiply_gram(inverse, residual, coefficients)
     linear.add_scaled(residual, -shift, coefficients, logits)

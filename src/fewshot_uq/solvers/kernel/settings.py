@@ -12,7 +12,7 @@ class Schedule(NamedTuple):
     """A run that is stopped: one stage per KL weight, with the history kept between stages."""
 
     group_size: int = 10  # consecutive episodes that share one run; it changes the figures
-    kl_weights: tuple[float, ...] = tuple(stage / 10 for stage in range(10))
+    kl_weights: tuple[float, ...] = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
     max_iterations: int = 10  # per stage
     max_evaluations: int = 12  # per stage
     history: int = 20

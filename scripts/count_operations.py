@@ -1,0 +1,69 @@
+"""The arithmetic in the 12-cell table, and the time that it would take at this CPU's best rate.
+
+    python scripts/count_operations.py ID.npz OOD.npz
+
+Evaluations and iterations are counted on one group of each cell. A multiply-add is one operation.
+"""
+
+from collections import Counter
+from unittest import mock
+
+import torch
+from timing import parser, seconds, show
+
+from fewshot_uq.benchmark.config_files import load_config
+from fewshot_uq.benchmark.fitting import Chunk
+from fewshot_uq.benchmark.plan import make_plan
+from fewshot_uq.benchmark.runner import prepare_fitting
+from fewshot_uq.solvers.batched.runs import Runs
+from fewshot_uq.solvers.kernel.settings import PAPER
+
+LOSS_OPERATIONS = {"edl": 90, "iedl": 115}  # a logit an evaluation, counted in solvers/kernel
+EPISODES = 10_000
+
+
+def best_rate(dtype: torch.dtype) -> float:
+    """Operations a second in a large matrix product."""
+    matrix = torch.ones(2000, 2000, dtype=dtype)
+    return 2000**3 / min(seconds(torch.mm, matrix, matrix) for _ in range(3))
+
+
+def main() -> None:
+    options = parser(__doc__)
+    for name in ("id", "ood"):
+        options.add_argument(name)
+    settings = vars(options.parse_args())
+    plan = make_plan(load_config(None, settings | {"solver": "torch"}))
+    fitting, counts = prepare_fitting(plan, plan.sources[0]), Counter()
+    width = fitting.features.shape[1]
+    for episodes in plan.episode_sets:
+        n_way, n_shot, n_query = episodes.setting
+        size = n_way * n_shot
+        counts["Gram matrices"] += size * size * width // 2
+        for head, cost in LOSS_OPERATIONS.items():
+            with (
+                mock.patch.object(
+                    Runs, "evaluate", autospec=True, side_effect=Runs.evaluate
+                ) as evaluate,
+                mock.patch.object(Runs, "turn", autospec=True, side_effect=Runs.turn) as turn,
+            ):
+                fitting(Chunk(range(10), episodes.take(range(10)), [head]))
+            remembered = sum(min(n, PAPER.history) for n in range(turn.call_count))
+            counts["Losses (float64)"] += evaluate.call_count * size * n_way * cost
+            counts["Gram products"] += turn.call_count * size * size * n_way
+            counts["L-BFGS history"] += 4 * remembered * size * n_way
+            counts["Weights and logits"] += (size + 2 * n_way * n_query) * width * n_way
+    single, double = best_rate(torch.float32), best_rate(torch.float64)
+    rows = [
+        [part, EPISODES * n / 1e9, EPISODES * n / (double if "64" in part else single)]
+        for part, n in counts.items()
+    ]
+    rows.append(["All", *(sum(row[column] for row in rows) for column in (1, 2))])
+    show(rows, ["Part", "Billions of operations", "Floor, s"], "cpu", 1)
+    print(
+        f"Best rates: {single / 1e9:.0f} billion a second in float32, {double / 1e9:.0f} in float64."
+    )
+
+
+if __name__ == "__main__":
+    main()

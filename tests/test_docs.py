@@ -1,0 +1,77 @@
+"""The docs' examples run, and their links and lists are true."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import fewshot_uq
+from fewshot_uq import api, dirichlet
+from fewshot_uq.benchmark.config import Config
+from fewshot_uq.benchmark.config_files import list_configs, load_config
+from fewshot_uq.cli.arguments import build_parser
+from fewshot_uq.metrics.catalogue import METRICS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("*[se]/README.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page.read_text())
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
+def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        exec(block, names)
+    assert "±" in capsys.readouterr().out
+
+
+def test_commands_parse_and_configs_load(tmp_path):
+    lines = [line for page in PAGES for block in blocks(page, "sh") for line in block.splitlines()]
+    commands = [
+        shlex.split(line, comments=True)[1:] for line in lines if re.match(r"\S*fewshot-uq ", line)
+    ]
+    assert len(commands) > 10
+    for command in commands:
+        assert build_parser().parse_args(command).command == command[0]
+    for block in (block for page in PAGES for block in blocks(page, "yaml")):
+        (tmp_path / "c.yaml").write_text(block)
+        assert load_config(tmp_path / "c.yaml", {"id": "a", "ood": "b"}).backbone
+    assert all(load_config(name, {}).heads for name in list_configs())
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), (page, target)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", linked.read_text())
+                assert anchor in [h.lower().replace(" ", "-").replace("`", "") for h in headings], (
+                    page,
+                    anchor,
+                )
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("configuration", Config.model_fields),
+        ("heads", fewshot_uq.list_heads()),
+        ("protocol", METRICS),
+        ("python", dirichlet.__all__),
+    ],
+)
+def test_pages_list_everything(page, names):
+    text = (ROOT / "docs" / f"{page}.md").read_text()
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def test_run_declares_every_config_key():
+    assert set(api.Settings.__annotations__) == set(Config.model_fields) - {"format_version"}

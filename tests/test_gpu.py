@@ -1,0 +1,32 @@
+"""On a CUDA GPU only. Elsewhere, test_heads.py runs the same torch code on the CPU."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import blobs, pictures
+from test_parity import assert_parity
+
+import fewshot_uq
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+
+def test_parity_in_all_12_cells(shared):
+    assert_parity(shared, 12, device="cuda")
+
+
+def test_converged_figures_do_not_depend_on_the_device(features):
+    settings = features | {"heads": fewshot_uq.list_heads(), "outliers": blobs(9), "episodes": 500}
+    cpu, gpu = (fewshot_uq.run(**settings, protocol="converged", device=d) for d in ("cpu", "auto"))
+    assert gpu.provenance["experiment"]["device"] == "cuda"
+    np.testing.assert_allclose(
+        *(x.to_dataframe().query("headline")["mean"] for x in (cpu, gpu)), atol=0.1
+    )
+
+
+def test_mixed_precision_features_are_close_to_the_cpus():
+    images, labels = np.concatenate(list(pictures("ab", 4, 64).values())), [0] * 4 + [1] * 4
+    cpu, gpu = (
+        fewshot_uq.FewShotClassifier(device=d).fit(images, labels).support_ for d in ("cpu", "cuda")
+    )
+    assert np.linalg.norm(cpu - gpu) < 0.02 * np.linalg.norm(cpu)
