@@ -60,9 +60,7 @@ def main() -> None:
     ]
     rows.append(["All", *(sum(row[column] for row in rows) for column in (1, 2))])
     show(rows, ["Part", "Billions of operations", "Floor, s"], "cpu", 1)
-    print(
-        f"Best rates: {single / 1e9:.0f} billion a second in float32, {double / 1e9:.0f} in float64."
-    )
+    print(f"Billions a second: {single / 1e9:.0f} in float32, {double / 1e9:.0f} in float64.")
 
 
 if __name__ == "__main__":

@@ -272,3 +272,14 @@ def test_extracted_files_give_the_same_results_as_the_images(cli, images, tmp_pa
     cli("run", **images | {"id": files[0], "ood": files[2]}, out=tmp_path / "r").refused(
         "different weights or image sizes"
     )
+
+
+def test_in_distribution_images_above_the_median_are_brought_down_too(images):
+    small, large = (pictures("ab", 6, pixels, seed=3) for pixels in (12, 36))
+    rows = [Image.fromarray(x) for name in "ab" for x in (*small[name], large[name][0])]
+    labels, settings = np.repeat(["a", "b"], 7), images | {"image_size": 48}
+    mixed, even = (
+        fewshot_uq.run(**settings | {"id": (x, labels)})
+        for x in (rows, [x.resize((12, 12)) for x in rows])
+    )
+    assert mixed.per_episode().equals(even.per_episode())

@@ -49,6 +49,9 @@ def test_mistakes():
     for options, words in ({"threshold": "auto"}, "two examples"), ({"head": "kl-pn"}, "outliers"):
         with pytest.raises(InputError, match=words):
             FewShotClassifier(**options).fit(rows, names)
+    with pytest.raises(InputError, match="single image"):
+        FewShotClassifier().fit(rows, names).predict(np.zeros((8, 8, 3)))
+    assert FewShotClassifier(threshold=1e9).fit(rows, range(6)).score(rows, range(6)) == 0
     with pytest.raises(InputError, match="fitted on features"):
         FewShotClassifier().fit(rows, names).predict([Image.new("RGB", (8, 8))])
 

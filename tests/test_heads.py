@@ -318,3 +318,38 @@ def test_options_in_a_config_and_on_the_command_line_agree(cli, features, tmp_pa
     first, second = (pd.read_csv(tmp_path / name / "summary.csv") for name in "ab")
     pd.testing.assert_frame_equal(first, second)
     assert first.query("metric == 'nll'")["mean"].nunique() == 2
+
+
+def test_a_loss_that_changes_without_its_file_does_not_reuse_old_results(features, tmp_path):
+    def made_with(weight):
+        return lambda alpha, labels: (
+            fewshot_uq.dirichlet.edl_loss(alpha, labels) + weight * alpha.sum(1)
+        )
+
+    for weight in (0.01, 0.01):
+        fewshot_uq.run(**features, heads=made_with(weight), out=tmp_path)
+    with pytest.raises(fewshot_uq.InputError, match="other outputs"):
+        fewshot_uq.run(**features, heads=made_with(0.02), out=tmp_path)
+    with pytest.raises(fewshot_uq.InputError, match="'penalty'"):
+        fewshot_uq.run(**features, heads=lambda alpha, labels, penalty=1.0: alpha.sum(1))
+
+
+def test_a_head_that_crashes_leaves_the_folder_usable(cli, features, plugins, tmp_path):
+    out, fault = tmp_path / "out", "assert len(task.support) < 20; task.support.zero_()"
+    cli("run", **features, out=out)
+    plugins.write_text(PLUGINS.replace("task.support.zero_()", fault))
+    with pytest.raises(AssertionError):
+        cli("run", **features, heads=f"{plugins}:Vandal", out=out)
+    assert cli("report", out).status == 0
+    plugins.write_text(PLUGINS)
+    assert cli("run", **features, heads=f"{plugins}:Vandal", out=out).status == 0
+
+
+def test_a_split_by_image_gives_no_outliers_and_no_validation_classes(cli, images, tmp_path):
+    for seed, split in enumerate(["test", "val"], 3):
+        write_folders(tmp_path / "split" / split, pictures(["cat", "dog"], seed=seed))
+    settings = images | {"id": tmp_path / "split", "out": tmp_path / "out"}
+    cli("run", **settings, heads="rkl-pn").refused("share the class(es) cat, dog")
+    cli(
+        "tune", **settings | {"ood": f"{images['ood']}"}, val_ood=images["id"], heads="softmax"
+    ).refused("cat, dog")

@@ -347,3 +347,13 @@ def test_changed_images_are_not_pictured(images):
     assert "Support set" in results.table("html")
     shutil.copy(images["ood"] / "x" / "0.png", images["id"] / "ant" / "0.png")
     assert "not at hand" in results.table("html")
+
+
+def test_other_features_under_the_same_label_get_a_table_of_their_own(settings, tmp_path):
+    for seed, head in enumerate(["edl", "density"]):
+        fewshot_uq.run(
+            **settings | {"id": blobs(5 + seed, size=60)}, heads=head, out=tmp_path / head
+        )
+    text = fewshot_uq.load_results(tmp_path / "edl", tmp_path / "density").table()
+    assert "features [edl]" in text
+    assert "Δ" not in text

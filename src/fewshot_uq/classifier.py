@@ -35,6 +35,9 @@ _AUTO_REJECTS = 0.05
 
 
 def _are_images(X: Any) -> bool:
+    is_one_array = isinstance(X, np.ndarray | Tensor) and X.ndim == 3 and X.shape[2] in (1, 3, 4)
+    if is_one_array or isinstance(X, str | Path | Image.Image):
+        raise InputError("This looks like a single image. Put it in a list: [image].")
     if isinstance(X, np.ndarray | Tensor) and X.ndim != 1:
         return X.ndim > 2
     if not isinstance(X, list | tuple | np.ndarray | pd.Series) or not len(X):
@@ -84,8 +87,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         elif self.backbone_ is None:
             raise InputError("This classifier was fitted on features, so it cannot take images.")
         assert self.backbone_ is not None
-        resolution = None if is_support else self.resolution_
-        rows = extract(self.backbone_, screened, choose_device(self.device), resolution).items
+        rows = extract(self.backbone_, screened, choose_device(self.device), self.resolution_).items
         return validate_data(self, rows, reset=is_support, dtype=np.float64)
 
     def _predict_from(self, kept: np.ndarray | slice, query: np.ndarray) -> Prediction:
@@ -166,6 +168,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             classes = classes.astype(object)
             classes[is_rejected] = self.none_label
         return classes
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy. A rejected image is right only if its label is `none_label`."""
+        is_right = self.predict(X).astype(object) == column_or_1d(as_numpy(y)).astype(object)
+        return float(np.average(is_right, weights=sample_weight))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Probabilities (n, classes), in the order of `classes_`."""

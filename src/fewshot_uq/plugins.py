@@ -9,6 +9,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+
 from fewshot_uq.errors import InputError, first_line, suggestion
 from fewshot_uq.files import file_digest
 
@@ -72,3 +74,9 @@ def source_digest(code: Any) -> str:
         bodies = [member.__code__ for member in members if inspect.isfunction(member)]
         source = repr([(body.co_code, body.co_consts, body.co_names) for body in bodies]).encode()
     return hashlib.sha256(source).hexdigest()[:24]
+
+
+def outline(outputs: np.ndarray) -> list[float]:
+    """A few numbers that move with the outputs of the user's code, but hardly with rounding."""
+    sizes = np.abs(outputs.astype(float)).ravel()
+    return [float((sizes * (1 + np.cos(n * np.arange(sizes.size)))).mean()) for n in range(4)]

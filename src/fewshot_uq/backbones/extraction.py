@@ -102,8 +102,8 @@ def extract(
     pool, images = screened.pool, list(screened.pool.items)
     assert screened.resolution is not None
     sharpness = np.minimum(screened.resolution, resolution or screened.resolution).tolist()
-    if resolution is not None and min(resolution) >= backbone.image_size:
-        resolution = None  # the backbone's own resizing takes away at least as much
+    if resolution and (np.minimum(screened.largest, backbone.image_size) <= resolution).all():
+        resolution = None  # no image is sharper, or the backbone's own resizing takes more away
     key = text_digest(backbone.fingerprint, resolution, device.type)
     folder = cache_folder() / f"features-{_CACHE_FORMAT}" / key
     features = np.empty((len(images), backbone.probe.shape[1]), np.float32)

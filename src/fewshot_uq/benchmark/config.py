@@ -65,6 +65,22 @@ class Config(Options):
             raise ValueError("this config is for a newer fewshot-uq. Upgrade to read it.")
         return version
 
+    @field_validator("ood")
+    @classmethod
+    def _told_apart(cls, sources: tuple[Source, ...]) -> tuple[Source, ...]:
+        """Files with one name go by their whole path, and arrays by their number."""
+        labels = Counter(source.label for source in sources if not source.name)
+        return tuple(
+            source.model_copy(
+                update={
+                    "name": source.source if source.data is None else f"{source.label} {number}"
+                }
+            )
+            if labels[source.label] > 1 and not source.name
+            else source
+            for number, source in enumerate(sources, 1)
+        )
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for key in ("ways", "shots", "heads", "backbone", "ood"):

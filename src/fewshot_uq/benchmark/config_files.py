@@ -9,6 +9,7 @@ import yaml
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.errors import InputError, suggestion
 from fewshot_uq.files import read_text
+from fewshot_uq.options import as_list
 
 _PATH_KEYS = ("data_root", "episodes_from", "checkpoint")
 _REFERENCE_KEYS = ("id", "ood", "outliers", "source", "backbone", "model", "heads", "head")
@@ -83,6 +84,10 @@ def load_config(name: str | Path | None, overrides: dict[str, Any]) -> Config:
     """The file's settings, if there is one, under the overrides that are not None."""
     given = {key: value for key, value in overrides.items() if value is not None}
     stored = {} if name is None else read_config(name)
+    overridden = given.keys() & {"image_size", "saw_test_classes"}  # in each backbone's entry too
+    for spec in as_list(stored.get("backbone")):
+        for key in overridden if isinstance(spec, dict) else ():
+            spec.pop(key, None)
     return Config.checked(stored | given, "Settings" if name is None else f"Config {name}")
 
 

@@ -25,13 +25,13 @@ def export_features(config: Config, path: Path) -> tuple[int, ...]:
     device, data = choose_device(config.device), open_data_set(config.id, config)
     if not data.pool.has_images:
         raise InputError(f"{config.id.source} holds features already.")
-    resolution, (matched,) = None, config.ood
+    (matched,), resolution = config.ood, data.screened.resolution
     if not matched.is_held_out:
         resolution = open_data_set(matched, config).screened.resolution
         if resolution is None:
             raise InputError(f"{matched.source} does not record its resolution. Name its images.")
-    backbone = load_backbone(spec, config.image_size, resolution or data.screened.resolution)
-    pool = extract(backbone, data.screened, device, resolution)
+    backbone = load_backbone(spec, config.image_size, resolution)
+    pool = extract(backbone, data.screened, device, resolution if config.match_resolution else None)
     stated = {"saw_test_classes": config.saw_test_classes} if config.saw_test_classes else {}
     write_features(path, replace(pool, facts=pool.facts | stated))
     return pool.items.shape

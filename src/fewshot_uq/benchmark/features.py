@@ -13,6 +13,7 @@ from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.inputs import DataSet, Inputs
 from fewshot_uq.errors import InputError
 from fewshot_uq.executors import Executor
+from fewshot_uq.plugins import outline
 from fewshot_uq.progress import log
 
 
@@ -31,15 +32,14 @@ class FeatureSource:
         backbone = self.loaded or (
             self.spec and load_backbone(self.spec, config.image_size, resolution)
         )
-        arrays = []
-        for data in inputs.distinct:
-            pool, is_matched = data.pool, config.match_resolution and data is not inputs.inside
-            if backbone and pool.has_images:
-                pool = extract(
-                    backbone, data.screened, device, resolution if is_matched else None, executor
-                )
-            arrays.append(pool.items)
-        return arrays
+        # The in-distribution images too: otherwise their sharper half would be a cue.
+        limit = resolution if config.match_resolution else None
+        return [
+            extract(backbone, data.screened, device, limit, executor).items
+            if backbone and data.pool.has_images
+            else data.pool.items
+            for data in inputs.distinct
+        ]
 
 
 def _check_same_space(stored: list[DataSet], backbone: Backbone | None) -> None:
@@ -105,6 +105,8 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
         )
         facts = _recorded(backbone.facts(inputs.inside.pool.classes), inputs, config)
         facts["saw_test_classes"] = spec.saw_test_classes or facts["saw_test_classes"]
+        if not backbone.is_library_code:  # it may call code that no fingerprint covers
+            facts["probe"] = outline(backbone.probe)
         sources.append(
             FeatureSource(spec.label, facts, spec, backbone if len(specs) == 1 else None)
         )

@@ -15,7 +15,7 @@ from fewshot_uq.errors import InputError, MissingSplitError, listed
 from fewshot_uq.progress import log
 from fewshot_uq.sampling.sampler import Layout
 
-# Unrelated data sets often share names such as "3" or "unknown", but not these.
+# Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
 _IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
 
 
@@ -68,18 +68,36 @@ def open_data_set(source: Source, config: Config) -> DataSet:
     return DataSet(source.label, source, screened)
 
 
-def refuse_overlap(first: DataSet, second: DataSet, remedy: str) -> None:
-    """Refuse if `second` has one of `first`'s ImageNet or CUB classes, or mostly its images."""
+def _shared_names(first: DataSet, second: DataSet) -> set[str]:
+    """Numbers say nothing, since each file counts from 0; nor does an unsorted folder's name."""
+    if (
+        min(len(first.pool.classes), len(second.pool.classes)) == 1
+        and first.source.source != second.source.source
+    ):
+        return set()
+    return {name for name in {*first.pool.classes} & {*second.pool.classes} if not name.isdecimal()}
+
+
+def refuse_overlap(
+    first: DataSet, second: DataSet, remedy: str, may_share_names: bool = False
+) -> None:
+    """Refuse if `second` has one of `first`'s classes, by name or by most of its images."""
     known = set(first.screened.digests)
     is_shared = np.array([digest in known for digest in second.screened.digests])
     shared = np.bincount(second.pool.labels, is_shared)
     classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.layout.sizes)}
-    classes |= set(filter(_IDENTIFYING_NAME.fullmatch, first.pool.classes)) & set(
-        second.pool.classes
-    )
+    alike = _shared_names(first, second)
+    classes |= set(filter(_IDENTIFYING_NAME.fullmatch, alike)) if may_share_names else alike
     if classes:
         names = listed(sorted(classes))
         raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
+    if alike:
+        log.warning(
+            "%s and %s both have the class(es) %s.",
+            first.label,
+            second.label,
+            listed(sorted(alike)),
+        )
     if is_shared.any():
         log.warning(
             "%s has %d image(s) that are also in %s.", second.label, is_shared.sum(), first.label
@@ -109,5 +127,9 @@ def open_inputs(config: Config, needs_outliers: bool = False) -> Inputs:
     ood = {s.label: inside if s.is_held_out else open_data_set(s, config) for s in config.ood}
     tested = Inputs(inside, ood).distinct
     for outside in tested[1:]:
-        refuse_overlap(inside, outside, "Choose other classes (SOURCE@a,b,c), or --ood held-out.")
+        # Another source may show the same things in another style, which is a kind of OOD too.
+        is_other = outside.source.source != inside.source.source
+        refuse_overlap(
+            inside, outside, "Choose other classes (SOURCE@a,b,c), or --ood held-out.", is_other
+        )
     return Inputs(inside, ood, _open_outliers(config, tested) if needs_outliers else None)

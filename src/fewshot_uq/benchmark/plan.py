@@ -15,7 +15,9 @@ from fewshot_uq.data.objects import is_taskset
 from fewshot_uq.devices import environment
 from fewshot_uq.executors import Executor
 from fewshot_uq.heads.base import Head
-from fewshot_uq.heads.registry import build_head, code_digest
+from fewshot_uq.heads.evidential import EvidentialHead
+from fewshot_uq.heads.registry import build_head, code_facts
+from fewshot_uq.progress import log
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import PlannedCell, Provenance
 from fewshot_uq.results.shards import Shard
@@ -107,7 +109,7 @@ class Plan:
         return {
             spec.label: {
                 "head": spec.head.rpartition(":")[2],
-                "code": code_digest(head),
+                **code_facts(head, spec.label),
                 "outliers": outliers if head.needs_outliers else None,
                 "options": head.model_dump(mode="json"),
                 "confidence_score": head.confidence_score,
@@ -148,7 +150,16 @@ def make_plan(config: Config, executor: Executor | None = None) -> Plan:
         executor or Executor(),
     )
     device = executor.device(config.device)
-    wanted_settings(config)
+    for n_way, _ in wanted_settings(config):
+        for head in heads.values():
+            head.check_ways(n_way)
+    for name, head in heads.items():
+        if (
+            isinstance(head, EvidentialHead)
+            and config.protocol == "paper"
+            and "penalty" in head.model_fields_set
+        ):
+            log.warning("%s: the penalty counts only under --protocol converged.", name)
     inputs = open_inputs(config, any(head.needs_outliers for head in heads.values()))
     sets = episode_sets(config, inputs)
     return Plan(config, executor, device, heads, inputs, sets, feature_sources(inputs, config))

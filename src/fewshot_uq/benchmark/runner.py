@@ -149,6 +149,12 @@ def _run_source(plan: Plan, source: FeatureSource, folder: Path, shard: Shard) -
 
 def run_plan(plan: Plan, folder: Path, shard: Shard = WHOLE) -> None:
     results_folder.claim(folder, plan.provenance(shard), config_text(plan.resolved_config()))
-    for source in plan.sources:
-        _run_source(plan, source, folder, shard)
+    try:
+        for source in plan.sources:
+            _run_source(plan, source, folder, shard)
+    except OSError:
+        raise  # the same command can succeed later
+    except Exception:
+        results_folder.withdraw(folder, plan.counts)
+        raise
     results_folder.write_summary(folder)

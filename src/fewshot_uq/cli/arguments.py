@@ -100,6 +100,7 @@ def _add_fitting(parser: argparse.ArgumentParser) -> None:
     add(
         "--heads",
         metavar="HEAD,...",
+        action="append",
         help="names, 'iedl(lambda1=0.05)' or file.py:name (default: edl,iedl)",
     )
     add("--protocol", choices=["paper", "converged"], help="(default: paper)")
@@ -192,6 +193,12 @@ def _add_extract(parser: argparse.ArgumentParser) -> None:
         "--match",
         metavar="SOURCE",
         help="for OOD data: bring its images down to this source's resolution",
+    )
+    parser.add_argument(
+        "--no-match-resolution",
+        dest="match_resolution",
+        action="store_false",
+        help="keep images that are sharper than the median as they are",
     )
     parser.add_argument("--out", metavar="FILE.npz", type=Path, required=True)
 

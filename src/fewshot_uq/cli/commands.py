@@ -25,8 +25,8 @@ _FORMAT_OF_SUFFIX = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html":
 def _settings(config: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     """Flags as config keys: checkpoints join their backbones."""
     checkpoints, key = flags.pop("checkpoint", []), flags.pop("checkpoint_key", None)
-    if "backbone" in flags:
-        flags["backbone"] = [name for names in flags["backbone"] for name in as_list(names)]
+    for repeated in flags.keys() & {"backbone", "heads"}:
+        flags[repeated] = [name for names in flags[repeated] for name in as_list(names)]
     if not checkpoints:
         if key:
             raise InputError("--checkpoint-key needs --checkpoint.")
@@ -64,6 +64,10 @@ def report_command(
 ) -> None:
     results = api.load_results(*folders)
     format = format or _FORMAT_OF_SUFFIX.get(out.suffix.casefold() if out else "")
+    if out and format is None and out.suffix.casefold() not in ("", ".txt"):
+        raise InputError(
+            f"{out} does not end in {', '.join(_FORMAT_OF_SUFFIX)} or .txt. Set --format."
+        )
     if differences and format not in (None, "csv"):
         raise InputError("--differences writes CSV. The other formats show them as Δ rows.")
     if out and (out.parent / "provenance.json").exists() and out.name in OUR_NAMES:

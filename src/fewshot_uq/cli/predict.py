@@ -1,13 +1,15 @@
 """`fewshot-uq predict`: a support folder and a query folder, to CSV."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 
 from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.classifier import FewShotClassifier
-from fewshot_uq.data.pool import Pool, file_pool, natural_key
+from fewshot_uq.data.pool import Pool, feature_pool, file_pool, natural_key
 from fewshot_uq.data.readers.folders import images_below, is_image
 from fewshot_uq.data.screening import screen
 from fewshot_uq.data.source import Source
@@ -30,6 +32,10 @@ def _queries(text: str, root: Path | None) -> Pool:
         return pool.take(
             np.array(sorted(range(len(paths)), key=lambda i: natural_key(pool.items[i].name)))
         )
+    if path.suffix.casefold() == ".npz" and path.is_file():
+        with suppress(ValueError, BadZipFile), np.load(path) as file:
+            if file.files == ["features"]:  # queries need no labels
+                return feature_pool(file["features"], [0] * len(file["features"]), "features", path)
     return _opened(text, root)
 
 
@@ -67,6 +73,11 @@ def write_predictions(
     known, new, *rest = pools = [screen(pool, skip_corrupt).pool for pool in pools]
     if len({pool.items.shape[1:] for pool in pools}) > 1:
         raise InputError("The sources must all be images, or all be features of one width.")
+
+    if len({pool.facts["fingerprint"] for pool in pools if "fingerprint" in pool.facts}) > 1:
+        raise InputError(
+            "The features come from different weights or image sizes. Use one backbone."
+        )
 
     classifier = FewShotClassifier(backbone=dict(spec), **options)
     classifier.fit(_rows(known), np.array(known.classes)[known.labels], *map(_rows, rest))

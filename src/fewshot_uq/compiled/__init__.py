@@ -56,7 +56,8 @@ class _SelfContained(Compiler):
         def bind_and_optimize() -> None:
             for function in library._final_module.functions:
                 if function.linkage.name == "linkonce_odr" and function.name.startswith("_ZN"):
-                    function.linkage = "internal"
+                    # Renamed, or other code's weak calls would find it with its arguments changed.
+                    function.name, function.linkage = f"own.{function.name}", "internal"
             optimize()
 
         library._optimize_final_module, self.state.library = bind_and_optimize, library

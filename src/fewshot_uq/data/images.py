@@ -4,6 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -85,6 +86,16 @@ def as_pixels(values: np.ndarray, white: int, where: object) -> np.ndarray:
             raise InputError(f"{where}: pixel values lie outside 0 to {white}.")
         values = np.rint(values.astype(np.float32) * (255 / white)).astype(np.uint8)
     return np.ascontiguousarray(values)
+
+
+def stored_image(image: Any, name: str) -> StoredImage:
+    """From a path, a PIL image or an array."""
+    if isinstance(image, StoredImage):
+        return image
+    if isinstance(image, str | Path):
+        return StoredImage(str(image), Path(image).read_bytes)
+    values = np.asarray(to_rgb(image) if isinstance(image, Image.Image) else image)
+    return StoredImage(name, partial(as_pixels, values, white_level(values, name), name))
 
 
 def array_pool(images: Any, labels: Iterable[object], form: str, where: object) -> Pool:

@@ -3,13 +3,12 @@
 import threading
 from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from fewshot_uq.data.images import array_pool, as_pixels, to_rgb, white_level
+from fewshot_uq.data.images import array_pool, as_pixels, stored_image, to_rgb, white_level
 from fewshot_uq.data.pool import Pool, StoredImage, class_name, feature_pool, image_pool
 from fewshot_uq.data.readers.arrays import as_numpy, content_pool
 from fewshot_uq.errors import InputError
@@ -76,24 +75,15 @@ def object_pool(data: Any, where: str) -> Pool:
         return content_pool(data, "arrays", where)
     if hasattr(data, "shape") or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise InputError(
-            f"{where} is a {type(data).__name__}. Give a path, a name, a pair (rows, labels) "
+            f"A {type(data).__name__} alone is no source. Give a path, a name, (rows, labels) "
             "or a data set of (image, label) items."
         )
     return dataset_pool(data, where)
-
-
-def _stored(image: Any, name: str) -> StoredImage:
-    if isinstance(image, StoredImage):
-        return image
-    if isinstance(image, str | Path):
-        return StoredImage(str(image), Path(image).read_bytes)
-    values = _as_array(image)
-    return StoredImage(name, partial(as_pixels, values, white_level(values, name), name))
 
 
 def unlabelled_images(images: Any) -> Pool:
     """Paths, PIL images or arrays as a pool of one class, in the order given."""
     if getattr(images, "ndim", 1) > 2:
         return array_pool(as_numpy(images), [0] * len(images), "images", "The images")
-    stored = [_stored(image, f"Image {index}") for index, image in enumerate(images)]
+    stored = [stored_image(as_numpy(image), f"Image {index}") for index, image in enumerate(images)]
     return image_pool(stored, [0] * len(stored), "images", "The images")

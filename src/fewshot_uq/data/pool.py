@@ -126,7 +126,9 @@ def feature_pool(features: Any, labels: Iterable[object], form: str, where: obje
     except (TypeError, ValueError) as error:
         raise InputError(f"{where}: features must be rows of numbers, all of one width.") from error
     if rows.ndim < 2 or not rows.shape[1] or any(size != 1 for size in rows.shape[2:]):
-        raise InputError(f"{where}: features have shape {rows.shape}, not (rows, width).")
+        raise InputError(
+            f"{where}: features have shape {rows.shape}, not (rows, width). Pool them."
+        )
     rows = rows.reshape(rows.shape[:2])
     pool = Pool(rows, *_encode(labels, len(rows), where), np.arange(len(rows)), form)
     if len(bad := np.flatnonzero(~np.isfinite(rows).all(1))):

@@ -128,7 +128,9 @@ def _read_folder(folder: Path, split: str, root: Path | None) -> Pool:
     for name in ("split", "splits"):
         files += folders.visible(by_name.pop(name)) if name in by_name else []
     # Among other class folders, one called "train" is the vehicle.
-    are_splits = 2 * sum(name in SPLIT_OF_WORD for name in by_name) >= len(by_name)
+    are_splits = (
+        2 * sum(name in SPLIT_OF_WORD for name in by_name) > len(by_name) or "test" in by_name
+    )
     if members := _split_members(files + (subfolders if are_splits else [])):
         return _read_splits(members, split, root, folder)
 

@@ -26,6 +26,7 @@ class Screened:
     digests: list[bytes]  # of each row's content
     resolution: tuple[int, int] | None  # the images' median width and height
     skipped: dict[str, str]  # unreadable images, and why
+    largest: tuple[int, int] = (0, 0)  # width and height
 
     @property
     def fingerprint(self) -> str:
@@ -98,6 +99,7 @@ def screen(pool: Pool, skip_corrupt: bool = False) -> Screened:
             )
         log.warning("Skipped %d unreadable image(s), such as %s (%s).", len(faults), name, why)
     rows = [row for row, size in enumerate(found) if not isinstance(size, str)]
-    width, height = np.rint(np.median(np.array([found[row] for row in rows]), axis=0))
+    sizes = np.array([found[row] for row in rows])
+    (width, height), largest = np.rint(np.median(sizes, axis=0)), tuple(sizes.max(0).tolist())
     kept = [digests[row] for row in rows]
-    return Screened(pool.take(np.array(rows)), kept, (int(width), int(height)), faults)
+    return Screened(pool.take(np.array(rows)), kept, (int(width), int(height)), faults, largest)

@@ -126,6 +126,9 @@ class Head(Options):
     def fit(self, task: Task) -> Predictor:
         """Fit every episode of the task."""
 
+    def check_ways(self, n_way: int) -> None:
+        """Raise `InputError` if the options do not suit this many classes."""
+
     def uses_torch_solver(self, solver: Solver) -> bool:
         """That solver needs large batches to be quick."""
         return not solver.prefers_kernel

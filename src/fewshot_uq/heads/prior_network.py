@@ -42,10 +42,13 @@ class ForwardPriorNetwork(PriorNetwork):
     target_precision: PositiveFloat = 1000.0
     smoothing: Annotated[float, Field(gt=0, lt=0.5)] = 0.01
 
-    def objective(self, n_way: int) -> Objective:
-        precision, smoothing = self.target_precision, self.smoothing
-        if n_way * smoothing >= 1:
+    def check_ways(self, n_way: int) -> None:
+        if n_way * self.smoothing >= 1:
             raise InputError(f"At {n_way} ways, kl-pn needs a smoothing below {1 / n_way:.3g}.")
+
+    def objective(self, n_way: int) -> Objective:
+        self.check_ways(n_way)
+        precision, smoothing = self.target_precision, self.smoothing
         true, other = precision * (1 - (n_way - 1) * smoothing), precision * smoothing
         return Objective(
             lambda z, y, _: kl_pn_loss(

@@ -20,7 +20,8 @@ from fewshot_uq.heads.prototype import Prototype
 from fewshot_uq.heads.redl import REDL, ReEDL
 from fewshot_uq.heads.softmax import Softmax
 from fewshot_uq.heads.spec import HeadSpec
-from fewshot_uq.plugins import load_object, source_digest
+from fewshot_uq.plugins import load_object, outline, source_digest
+from fewshot_uq.solvers.solver import Solver
 
 ENTRY_POINT_GROUP = "fewshot_uq.heads"
 
@@ -78,17 +79,11 @@ def is_built_in(head: Head) -> bool:
     return type(head) in BUILT_IN.values()
 
 
-def code_digest(head: Head) -> str | None:
-    """A fingerprint of a head that is not built in."""
-    if is_built_in(head):
-        return None
-    return source_digest(type(head).function if isinstance(head, CustomLoss) else type(head))
-
-
-def _try_out(head: Head, name: str) -> None:
+def _try_out(head: Head, name: str) -> list[float]:
     """Fit a tiny task, so that a plug-in's faults show before the long work starts."""
     features = torch.rand(2, 13, 16, generator=torch.Generator().manual_seed(0))
-    task = Task(features[:, :6], torch.arange(3).repeat_interleave(2), 3, features[:, 7:])
+    labels = torch.arange(3).repeat_interleave(2)
+    task = Task(features[:, :6].clone(), labels, 3, features[:, 7:].clone(), Solver("converged"))
     try:
         with torch.no_grad():
             prediction = head.fit_transformed(task)(features[:, 6:])
@@ -110,11 +105,28 @@ def _try_out(head: Head, name: str) -> None:
             f"The head '{name}' must set confidence_score and ood_score to scores that it gives: "
             f"{listed(scores) or 'none so far'}."
         )
+    return [
+        x for output in (probabilities, *scores.values()) for x in outline(output.detach().numpy())
+    ]
+
+
+def code_facts(head: Head, name: str) -> dict[str, Any]:
+    """What tells one version of a plug-in from another. A random head has no probe."""
+    if is_built_in(head):
+        return {"code": None}
+    code = type(head).function if isinstance(head, CustomLoss) else type(head)
+    probe = _try_out(head, name)
+    return {"code": source_digest(code), "probe": probe if probe == _try_out(head, name) else None}
 
 
 def build_head(spec: HeadSpec) -> Head:
     kind = head_class(spec.head) if spec.code is None else _as_head_class(spec.code, spec.label)
-    head = kind.checked(spec.options, f"Head '{spec.head}'")
+    spelling = {name.lower(): name for name in kind.model_fields}  # a config's keys are lower case
+    options = {
+        key if key in kind.model_fields else spelling.get(key, key): x
+        for key, x in spec.options.items()
+    }
+    head = kind.checked(options, f"Head '{spec.head}'")
     if not is_built_in(head):
         _try_out(head, spec.label)
     return head

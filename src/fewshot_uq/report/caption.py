@@ -69,8 +69,8 @@ def _metrics(comparison: Comparison) -> Iterator[str]:
 
 
 def _data(series: Series) -> Iterator[str]:
-    provenance, backbone = series.entry.experiment.provenance, series.entry.cell.backbone
-    facts, inside = provenance.backbones[backbone], provenance.data["id"]
+    provenance, backbone = series.entry.experiment.provenance, series.entry.backbone
+    facts, inside = provenance.backbones[series.entry.cell.backbone], provenance.data["id"]
     yield f"In-distribution: {inside['name']}, {inside['split']}."
     if "image_size" in facts and not backbone.endswith(" px"):
         backbone += f" at {facts['image_size']} px"
@@ -147,7 +147,7 @@ def caption(comparison: Comparison, has_published: bool, best: str) -> str:
     troubles = []
     for entry in dict.fromkeys(series.entry for series in comparison.series):
         own = [series for series in comparison.series if series.entry == entry]
-        where = entry.head if comparison.options.rows != "backbone" else entry.cell.backbone
+        where = entry.head if comparison.options.rows != "backbone" else entry.backbone
         troubles += [f"{where} at {entry.cell.setting}: {text}" for text in _troubles(entry, own)]
     if troubles:
         sentences.append(f"Note: {listed(troubles, 12)}.")

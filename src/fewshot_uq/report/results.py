@@ -71,7 +71,7 @@ class Results:
         for entry in entries:
             piece = entry.read(options.interval)
             found = cell_rows(entry.experiment.provenance, entry.cell, piece, options.interval)
-            rows += [row | {"head": entry.head} for row in found]
+            rows += [row | entry.labels for row in found]
         frame = pd.DataFrame(rows).drop_duplicates(
             ["backbone", "head", "n_way", "n_shot", "metric", "score", "ood"]
         )
@@ -89,9 +89,7 @@ class Results:
         for entry in entries:
             piece = entry.read(options.interval)
             names = [":".join(filter(None, column)) for column in piece.columns]
-            keys = pd.DataFrame(
-                entry.cell._asdict() | {"head": entry.head, "episode": piece.episodes}
-            )
+            keys = pd.DataFrame(entry.labels | {"episode": piece.episodes})
             frames.append(keys.join(pd.DataFrame(100 * piece.values, columns=names)))
         return pd.concat(frames, ignore_index=True)
 
@@ -102,9 +100,8 @@ class Results:
             for (row, place), (estimate, p_holm) in comparison.differences.items():
                 series = comparison.columns[place][row]
                 rows.append(
-                    series.entry.cell._asdict()
+                    series.entry.labels
                     | {
-                        "head": series.entry.head,
                         **series.column._asdict(),
                         "baseline": comparison.baseline,
                     }

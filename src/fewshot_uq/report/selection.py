@@ -1,7 +1,8 @@
 """What a report shows: its options, and the cells and per-episode values that they pick."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
@@ -14,6 +15,7 @@ from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, Column, own_score
 from fewshot_uq.options import Options, as_list
 from fewshot_uq.report.experiments import Experiment
 from fewshot_uq.results.pieces import Cell, Piece
+from fewshot_uq.results.provenance import differences
 from fewshot_uq.results.statistics import Estimate, Interval, estimate
 
 Names = Annotated[tuple[str, ...], BeforeValidator(as_list)]
@@ -57,9 +59,14 @@ class Entry(NamedTuple):
     cell: Cell
     n_episodes: int
     head: str  # its label, with the folder's name if another experiment has the same label
+    backbone: str  # likewise
 
     def read(self, interval: Interval = "episodes") -> Piece:
         return self.experiment.read(self.cell, self.n_episodes, interval)
+
+    @property
+    def labels(self) -> dict[str, Any]:
+        return self.cell._replace(backbone=self.backbone, head=self.head)._asdict()
 
     @property
     def head_facts(self) -> dict[str, Any]:
@@ -90,7 +97,7 @@ class Series:
     def name_along(self, dimension: str) -> str:
         return {
             "head": self.entry.head,
-            "backbone": self.entry.cell.backbone,
+            "backbone": self.entry.backbone,
             "ood": self.column.ood,
         }[dimension]
 
@@ -121,17 +128,23 @@ def _require_known(wanted: Sequence[Any], known: Sequence[Any], what: str) -> No
             )
 
 
-def _clashes(found: list[Entry]) -> bool:
-    """Whether results with one backbone and head label are not all of one method and one run."""
+def _differ_in_features(found: list[Entry]) -> bool:
+    """Whether results under one backbone label rest on different data or weights."""
+    provenances = [entry.experiment.provenance for entry in found]
+    spaces = {
+        (p.experiment["id_data"], p.backbones[found[0].backbone].get("fingerprint"))
+        for p in provenances
+    }
+    oods = {tuple(pair) for p in provenances for pair in p.experiment["ood_data"]}
+    return len(spaces) > 1 or len(oods) > len({name for name, _ in oods})
+
+
+def _differ_in_method(found: list[Entry]) -> bool:
+    """Whether results under one backbone and head label are not of one method and one run."""
     methods = [
-        (
-            e.experiment.provenance.experiment["protocol"],
-            e.head_facts,
-            e.experiment.provenance.backbones[e.cell.backbone].get("fingerprint"),
-        )
-        for e in found
+        {"protocol": e.experiment.provenance.experiment["protocol"], **e.head_facts} for e in found
     ]
-    if any(method != methods[0] for method in methods):
+    if any(any(differences(method, methods[0])) for method in methods):
         return True
     by_cell = defaultdict(list)
     for entry in found:
@@ -148,10 +161,31 @@ def _clashes(found: list[Entry]) -> bool:
     return False
 
 
+def _told_apart(
+    entries: list[Entry], labels: tuple[str, ...], differ: Callable[[list[Entry]], bool]
+) -> list[Entry]:
+    """With the folder's name added to the last of `labels`, where namesakes differ."""
+    key, namesakes = operator.attrgetter(*labels), defaultdict(list)
+    for entry in entries:
+        namesakes[key(entry)].append(entry)
+    clashing = {name for name, found in namesakes.items() if differ(found)}
+    names = [folder.name for folder in {entry.experiment.folders[0] for entry in entries}]
+
+    def renamed(entry: Entry) -> Entry:
+        folder = entry.experiment.folders[0]
+        suffix = folder.name if names.count(folder.name) == 1 else folder
+        changed: dict[str, Any] = {labels[-1]: f"{getattr(entry, labels[-1])} [{suffix}]"}
+        return entry._replace(**changed)
+
+    return [renamed(entry) if key(entry) in clashing else entry for entry in entries]
+
+
 def select_entries(experiments: Sequence[Experiment], options: ReportOptions) -> list[Entry]:
     """The chosen cells, all of which must be whole."""
     entries = [
-        Entry(e, cell, n, cell.head) for e in experiments for cell, n in e.provenance.counts.items()
+        Entry(e, cell, n, cell.head, cell.backbone)
+        for e in experiments
+        for cell, n in e.provenance.counts.items()
     ]
     _require_known(
         options.ood, [name for e in experiments for name in e.provenance.data["ood"]], "OOD set"
@@ -161,22 +195,14 @@ def select_entries(experiments: Sequence[Experiment], options: ReportOptions) ->
     ):
         _require_known(wanted, [getattr(entry.cell, field) for entry in entries], field)
         entries = [entry for entry in entries if not wanted or getattr(entry.cell, field) in wanted]
+    if not entries:
+        raise InputError(f"{experiments[0].folders[0]} holds no results: its run failed.")
     if options.heads:
         entries.sort(key=lambda entry: options.heads.index(entry.cell.head))
-    namesakes = defaultdict(list)
     for entry in entries:
         entry.experiment.require_whole(entry.cell, entry.n_episodes)
-        namesakes[entry.cell[:2]].append(entry)
-    clashing = {key for key, found in namesakes.items() if _clashes(found)}
-    names = [experiment.folders[0].name for experiment in experiments]
-
-    def told_apart(entry: Entry) -> Entry:
-        folder = entry.experiment.folders[0]
-        return entry._replace(
-            head=f"{entry.head} [{folder.name if names.count(folder.name) == 1 else folder}]"
-        )
-
-    return [told_apart(entry) if entry.cell[:2] in clashing else entry for entry in entries]
+    entries = _told_apart(entries, ("backbone",), _differ_in_features)
+    return _told_apart(entries, ("backbone", "head"), _differ_in_method)
 
 
 def _series_of(entry: Entry, options: ReportOptions) -> Iterator[Series]:

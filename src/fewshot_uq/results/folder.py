@@ -1,5 +1,6 @@
 """Claiming a results folder for a run, and closing it with a summary."""
 
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from filelock import FileLock
 from fewshot_uq.errors import InputError, listed
 from fewshot_uq.files import write_text
 from fewshot_uq.metrics.catalogue import METRICS
-from fewshot_uq.results.pieces import Cell, missing_episodes, read_cell
+from fewshot_uq.progress import log
+from fewshot_uq.results.pieces import DISJOINT_FOLDER, Cell, missing_episodes, read_cell
 from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
 from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 
@@ -38,17 +40,33 @@ def claim(folder: Path, provenance: Provenance, config_text: str) -> None:
                     f"{folder} holds a different experiment: {'; '.join(differences[:4])}. "
                     "Choose another --out."
                 )
+            if any(stored.counts.get(cell, 0) > n for cell, n in provenance.counts.items()):
+                log.warning("%s keeps its further episodes, but will now show only these.", folder)
             provenance = stored.merged(provenance)
         provenance.write(folder)
         write_text(folder / "config.yaml", config_text)
+
+
+def withdraw(folder: Path, cells: Iterable[Cell]) -> None:
+    """After a failure, forget those cells that have nothing stored, so that they block nothing."""
+    with FileLock(folder / ".lock"):
+        stored = read_provenance(folder)
+        empty = {
+            cell for cell in cells if not any((folder / "metrics" / cell.folder_name).glob("*.npz"))
+        }
+        for cell in empty:
+            shutil.rmtree(
+                folder / DISJOINT_FOLDER / "metrics" / cell.folder_name, ignore_errors=True
+            )
+        stored.without(empty).write(folder)
 
 
 def headline_lines(folder: Path, cells: Iterable[Cell]) -> Iterator[str]:
     """A line for each finished cell, to show while the others are computed."""
     provenance = read_provenance(folder)
     for cell in cells:
-        count = provenance.counts[cell]  # another process may have raised it
-        if not missing_episodes([folder], cell, count).any():
+        count = provenance.counts.get(cell)  # another process may have changed it
+        if count and not missing_episodes([folder], cell, count).any():
             rows = cell_rows(provenance, cell, read_cell([folder], cell, count))
             means = (f"{METRICS[r['metric']].title} {r['mean']:.2f}" for r in rows if r["headline"])
             yield f"{cell.head}: {', '.join(means)}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from fewshot_uq.errors import InputError
@@ -42,14 +43,14 @@ class Provenance(BaseModel):
 
     def differences(self, other: "Provenance") -> Iterator[str]:
         """What keeps the two from being one experiment."""
-        yield from _differences(self.experiment, other.experiment, "")
+        yield from differences(self.experiment, other.experiment, "")
         if self.experiment != other.experiment:
             return  # everything below follows from that
         for kind in ("backbones", "heads", "settings"):
             mine, theirs = getattr(self, kind), getattr(other, kind)
             for name in mine:
                 if name in theirs:
-                    yield from _differences(mine[name], theirs[name], f"{kind[:-1]} '{name}' ")
+                    yield from differences(mine[name], theirs[name], f"{kind[:-1]} '{name}' ")
 
     def merged(self, later: "Provenance") -> "Provenance":
         counts = self.counts | later.counts
@@ -68,14 +69,36 @@ class Provenance(BaseModel):
             runs=self.runs + later.runs,
         )
 
+    def without(self, dropped: set[Cell]) -> "Provenance":
+        kept = [
+            (c, cell)
+            for c, cell in zip(self.cells, self.counts, strict=True)
+            if cell not in dropped
+        ]
+        used = {
+            "backbones": {cell.backbone for _, cell in kept},
+            "heads": {cell.head for _, cell in kept},
+            "settings": {cell.setting for _, cell in kept},
+        }
+        facts = {
+            kind: {k: x for k, x in getattr(self, kind).items() if k in names}
+            for kind, names in used.items()
+        }
+        return self.model_copy(update=facts | {"cells": [planned for planned, _ in kept]})
+
     def write(self, folder: Path) -> None:
         write_text(folder / FILE_NAME, json.dumps(self.model_dump(), indent=1) + "\n")
 
 
-def _differences(stored: Any, asked: Any, what: str) -> Iterator[str]:
+def differences(stored: Any, asked: Any, what: str = "") -> Iterator[str]:
+    """Where two records differ. A `probe`, made of a plug-in's outputs, may do so by rounding."""
+    if what.endswith("probe ") and stored and asked and len(stored) == len(asked):
+        if not np.allclose(stored, asked, rtol=2e-3, atol=0):
+            yield f"{what.removesuffix('probe ')}gives other outputs there than here"
+        return
     if isinstance(stored, dict) and isinstance(asked, dict):
         for key in stored | asked:
-            yield from _differences(stored.get(key), asked.get(key), f"{what}{key} ")
+            yield from differences(stored.get(key), asked.get(key), f"{what}{key} ")
     elif json.dumps(stored) != json.dumps(asked):
         yield f"{what}is {json.dumps(stored)} there and {json.dumps(asked)} here"
 

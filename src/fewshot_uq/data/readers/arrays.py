@@ -8,16 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 
-from fewshot_uq.data.images import array_pool
-from fewshot_uq.data.pool import Pool, class_name, feature_pool
+from fewshot_uq.data.images import array_pool, stored_image
+from fewshot_uq.data.pool import Pool, class_name, feature_pool, image_pool
 from fewshot_uq.data.safe_loading import load_pickle, load_torch
 from fewshot_uq.errors import InputError, listed
 from fewshot_uq.files import replacing
 
 FEATURES_FORMAT = 1
 
-_ROW_KEYS = ("features", "feats", "embeddings", "images", "data", "x")
+_FEATURE_KEYS = ("features", "feats", "embeddings")
+_ROW_KEYS = (*_FEATURE_KEYS, "images", "data", "x")
 _LABEL_KEYS = ("labels", "targets", "y")
 
 
@@ -33,7 +35,12 @@ def as_numpy(value: Any) -> Any:
 
 def rows_pool(rows: Any, labels: Any, kind: str, where: object) -> Pool:
     """Images or features, whichever the rows' shape shows them to be."""
-    rows, labels = as_numpy(rows), as_numpy(labels)
+    if not (hasattr(rows, "__len__") and hasattr(labels, "__len__")):
+        raise InputError(f"{where} must be a pair of sequences: rows, and a label for each.")
+    rows, labels = (x.to_numpy() if hasattr(x, "to_numpy") else as_numpy(x) for x in (rows, labels))
+    if len(rows) and isinstance(rows[0], str | Path | Image.Image):
+        images = [stored_image(image, f"{where}, image {n}") for n, image in enumerate(rows)]
+        return image_pool(images, labels, "a list of images", where)
     shape = np.shape(rows[0]) if len(rows) else ()
     if sum(size > 1 for size in shape) > 1:
         return array_pool(rows, labels, f"images in {kind}", where)
@@ -95,6 +102,10 @@ def content_pool(content: Any, kind: str, where: object) -> Pool:
     are_classes = "y" in folded and len(folded) > 2 and np.ndim(folded["y"]) > 1  # an alphabet
     if rows is None or labels is None or are_classes:
         return _per_class_pool(content, kind, where)
+    if not folded.keys().isdisjoint(_FEATURE_KEYS):  # never images, whatever their shape
+        return feature_pool(
+            rows, _named_labels(labels, folded, where), f"features in {kind}", where
+        )
     return rows_pool(rows, _named_labels(labels, folded, where), kind, where)
 
 
@@ -108,7 +119,13 @@ def read_torch(path: Path) -> Pool:
 
 def read_npz(path: Path) -> Pool:
     with np.load(path, allow_pickle=False) as file:
-        content = dict(file)
+        try:
+            content = dict(file)
+        except ValueError as error:
+            raise InputError(
+                f"{path} holds Python objects, which could run code, or is damaged. "
+                "Save plain arrays, such as labels.astype(str)."
+            ) from error
     header = json.loads(str(content.pop("fewshot_uq", "{}")))
     if header.get("format_version", FEATURES_FORMAT) > FEATURES_FORMAT:
         raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
