@@ -37,7 +37,7 @@ def distance_from_parity(reference: Path, data: dict[str, Any]) -> float:
 
 
 def first_result_seconds(data: dict[str, Any], **environment: str) -> float:
-    """From starting the command to its first line of figures."""
+    """From starting the command to its first figures: those of the first 1,000 episodes."""
     flags = [f"--{key}={value}" for key, value in data.items()]
     with tempfile.TemporaryDirectory() as out:
         start = time.perf_counter()

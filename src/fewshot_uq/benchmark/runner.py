@@ -22,6 +22,7 @@ from fewshot_uq.results.pieces import (
     Cell,
     Piece,
     missing_episodes,
+    read_cell,
     write_piece,
 )
 from fewshot_uq.results.shards import WHOLE, Shard
@@ -124,7 +125,15 @@ def _fill(
     to_do = {cell.head: _to_do(folder, cell, episodes.count, shard) for cell in cells}
     if fits := sum(map(np.count_nonzero, to_do.values())):
         for head, piece in computed_pieces(plan, fitting(), episodes, to_do):
-            write_piece(folder, cells[0]._replace(head=head), piece)
+            cell = cells[0]._replace(head=head)
+            write_piece(folder, cell, piece)
+            is_first = episodes is plan.episode_sets[0] and piece.episodes.start == 0
+            if is_first and shard == WHOLE and len(piece.episodes) < episodes.count:
+                log.info(
+                    "So far at %s: %s",
+                    episodes.setting,
+                    results_folder.headline(folder, cell, piece),
+                )
     return fits
 
 
@@ -143,8 +152,11 @@ def _run_source(plan: Plan, source: FeatureSource, folder: Path, shard: Shard) -
             )
         fits = _fill(plan, fitting, cells, episodes, folder, shard)
         log.info("%s, %s: computed %s fits.", source.label, episodes.setting, f"{fits:,}")
-        for line in results_folder.headline_lines(folder, cells):
-            log.info("  %s", line)
+        for cell in cells if shard == WHOLE else ():
+            log.info(
+                "  %s",
+                results_folder.headline(folder, cell, read_cell([folder], cell, episodes.count)),
+            )
 
 
 def run_plan(plan: Plan, folder: Path, shard: Shard = WHOLE) -> None:

@@ -1,9 +1,12 @@
 """The `fewshot-uq` command: arguments in, messages and an exit status out."""
 
+import gc
+import importlib
 import io
 import logging
 import sys
 from collections.abc import Sequence
+from types import ModuleType
 
 from fewshot_uq.cli.arguments import build_parser
 from fewshot_uq.errors import InputError
@@ -14,6 +17,16 @@ USER_MISTAKE, INTERRUPTED = 2, 130
 def _fail(message: object, status: int) -> int:
     print(f"fewshot-uq: {message}", file=sys.stderr)
     return status
+
+
+def _commands() -> ModuleType:
+    """Imported late, since it loads torch, and without the collector, which slows that down."""
+    gc.disable()
+    try:
+        return importlib.import_module("fewshot_uq.cli.commands")
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -28,9 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = vars(build_parser().parse_args(argv))
         if arguments["command"] == "report":  # its standard output is the document
             handler.setStream(sys.stderr)
-        from fewshot_uq.cli import commands  # late, since it loads torch
-
-        getattr(commands, f"{arguments.pop('command')}_command")(**arguments)
+        getattr(_commands(), f"{arguments.pop('command')}_command")(**arguments)
     except InputError as error:
         return _fail(error, USER_MISTAKE)
     except OSError as error:

@@ -1,7 +1,7 @@
 """Claiming a results folder for a run, and closing it with a summary."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from filelock import FileLock
@@ -10,7 +10,7 @@ from fewshot_uq.errors import InputError, listed
 from fewshot_uq.files import write_text
 from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.progress import log
-from fewshot_uq.results.pieces import DISJOINT_FOLDER, Cell, missing_episodes, read_cell
+from fewshot_uq.results.pieces import DISJOINT_FOLDER, Cell, Piece, missing_episodes
 from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
 from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 
@@ -61,15 +61,11 @@ def withdraw(folder: Path, cells: Iterable[Cell]) -> None:
         stored.without(empty).write(folder)
 
 
-def headline_lines(folder: Path, cells: Iterable[Cell]) -> Iterator[str]:
-    """A line for each finished cell, to show while the others are computed."""
-    provenance = read_provenance(folder)
-    for cell in cells:
-        count = provenance.counts.get(cell)  # another process may have changed it
-        if count and not missing_episodes([folder], cell, count).any():
-            rows = cell_rows(provenance, cell, read_cell([folder], cell, count))
-            means = (f"{METRICS[r['metric']].title} {r['mean']:.2f}" for r in rows if r["headline"])
-            yield f"{cell.head}: {', '.join(means)}"
+def headline(folder: Path, cell: Cell, piece: Piece) -> str:
+    """The three main means of some episodes, to show while the rest is computed."""
+    rows = cell_rows(read_provenance(folder), cell, piece)
+    means = (f"{METRICS[row['metric']].title} {row['mean']:.2f}" for row in rows if row["headline"])
+    return f"{cell.head}, {len(piece.episodes):,} episodes: {', '.join(means)}"
 
 
 def write_summary(folder: Path) -> None:
