@@ -19,7 +19,7 @@ from fewshot_uq.heads.base import Head
 from fewshot_uq.report.experiments import join_folders
 from fewshot_uq.report.results import Results
 from fewshot_uq.results.folder import check_usable
-from fewshot_uq.results.provenance import PlannedCell
+from fewshot_uq.results.provenance import planned_cells
 from fewshot_uq.results.shards import WHOLE, Shard
 
 Data: TypeAlias = str | Path | tuple[Any, Any] | Dataset[Any] | Mapping[Any, Any]
@@ -81,7 +81,7 @@ def run(
         )
         run_plan(plan, folder, share)
     (experiment,) = join_folders([folder])
-    asked = [PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in plan.counts.items()]
+    asked = planned_cells(plan.counts)
     results = Results(
         [replace(experiment, provenance=experiment.provenance.model_copy(update={"cells": asked}))]
     )

@@ -19,7 +19,7 @@ from fewshot_uq.heads.evidential import EvidentialHead
 from fewshot_uq.heads.registry import build_head, code_facts
 from fewshot_uq.progress import log
 from fewshot_uq.results.pieces import Cell
-from fewshot_uq.results.provenance import PlannedCell, Provenance
+from fewshot_uq.results.provenance import Provenance, planned_cells
 from fewshot_uq.results.shards import Shard
 from fewshot_uq.sampling.disjoint import disjoint_twin
 from fewshot_uq.sampling.episode_set import EpisodeSet
@@ -138,17 +138,15 @@ class Plan:
                 episodes.setting.name: {str(episodes.count): episodes.fingerprints()}
                 for episodes in self.episode_sets
             },
-            cells=[PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in self.counts.items()],
+            cells=planned_cells(self.counts),
             runs=[run | environment(self.device)],
         )
 
 
 def make_plan(config: Config, executor: Executor | None = None) -> Plan:
     """The quick checks come first."""
-    heads, executor = (
-        {spec.label: build_head(spec) for spec in config.heads},
-        executor or Executor(),
-    )
+    heads = {spec.label: build_head(spec) for spec in config.heads}
+    executor = executor or Executor()
     device = executor.device(config.device)
     for n_way, _ in wanted_settings(config):
         for head in heads.values():

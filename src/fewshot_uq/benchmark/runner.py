@@ -94,10 +94,8 @@ def computed_pieces(
             whole = Chunk(numbers, episodes.take(numbers), heads)
             yield from (whole[start : start + size] for start in range(0, len(numbers), size))
 
-    total, results = (
-        sum(len(n) for n, _ in stretches),
-        plan.executor.map(fitting, chunks(), plan.device),
-    )
+    total = sum(len(numbers) for numbers, _ in stretches)
+    results = plan.executor.map(fitting, chunks(), plan.device)
     with closing(results), progress_bar(str(episodes.setting), total, "episode") as bar:
         for numbers, heads in stretches:
             parts = []

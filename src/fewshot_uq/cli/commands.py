@@ -17,6 +17,7 @@ from fewshot_uq.files import write_text
 from fewshot_uq.heads.registry import head_class, list_heads
 from fewshot_uq.options import as_list
 from fewshot_uq.results.folder import OUR_NAMES
+from fewshot_uq.results.provenance import FILE_NAME
 from fewshot_uq.results.summary import as_csv
 
 _FORMAT_OF_SUFFIX = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
@@ -70,7 +71,7 @@ def report_command(
         )
     if differences and format not in (None, "csv"):
         raise InputError("--differences writes CSV. The other formats show them as Δ rows.")
-    if out and (out.parent / "provenance.json").exists() and out.name in OUR_NAMES:
+    if out and (out.parent / FILE_NAME).exists() and out.name in OUR_NAMES:
         raise InputError(f"{out} belongs to a results folder. Choose another --out.")
     if differences:
         text = as_csv(results.differences(**selection), "%.6g")

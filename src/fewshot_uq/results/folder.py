@@ -10,11 +10,11 @@ from fewshot_uq.errors import InputError, listed
 from fewshot_uq.files import write_text
 from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.progress import log
-from fewshot_uq.results.pieces import DISJOINT_FOLDER, Cell, Piece, missing_episodes
+from fewshot_uq.results.pieces import DISJOINT_FOLDER, METRICS_FOLDER, Cell, Piece, missing_episodes
 from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
 from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 
-OUR_NAMES = (FILE_NAME, "config.yaml", "summary.csv", "metrics", "disjoint")
+OUR_NAMES = (FILE_NAME, "config.yaml", "summary.csv", METRICS_FOLDER, DISJOINT_FOLDER)
 
 
 def check_usable(folder: Path) -> None:
@@ -51,13 +51,9 @@ def withdraw(folder: Path, cells: Iterable[Cell]) -> None:
     """After a failure, forget those cells that have nothing stored, so that they block nothing."""
     with FileLock(folder / ".lock"):
         stored = read_provenance(folder)
-        empty = {
-            cell for cell in cells if not any((folder / "metrics" / cell.folder_name).glob("*.npz"))
-        }
+        empty = {cell for cell in cells if not any(cell.folder_in(folder).glob("*.npz"))}
         for cell in empty:
-            shutil.rmtree(
-                folder / DISJOINT_FOLDER / "metrics" / cell.folder_name, ignore_errors=True
-            )
+            shutil.rmtree(cell.folder_in(folder / DISJOINT_FOLDER), ignore_errors=True)
         stored.without(empty).write(folder)
 
 

@@ -13,8 +13,10 @@ from fewshot_uq.errors import InputError, first_line
 from fewshot_uq.files import replacing, text_digest
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.sampling.episodes import setting_name
+from fewshot_uq.solvers.kernel.settings import PAPER
 
-GROUP = 10  # episodes that share a solver run, so a stored group is of use only whole
+GROUP = PAPER.group_size  # they share a solver run, so a stored group is of use only whole
+METRICS_FOLDER = "metrics"
 DISJOINT_FOLDER = "disjoint"  # laid out like the results folder, for episodes that share no image
 _SAMPLE = "sample."
 
@@ -29,11 +31,11 @@ class Cell(NamedTuple):
     def setting(self) -> str:
         return setting_name(self.n_way, self.n_shot)
 
-    @property
-    def folder_name(self) -> str:
-        """Readable, safe on any file system, and distinct for distinct names."""
+    def folder_in(self, results: Path) -> Path:
+        """Its name is readable, safe on any file system, and distinct for distinct cells."""
         words = re.sub(r"[^a-z0-9]+", "-", f"{self.backbone[:30]} {self.head[:30]}".lower())
-        return f"{self.setting}-{words.strip('-')}-{text_digest(self.backbone, self.head)[:8]}"
+        name = f"{self.setting}-{words.strip('-')}-{text_digest(self.backbone, self.head)[:8]}"
+        return results / METRICS_FOLDER / name
 
     def __str__(self) -> str:
         return f"{self.head} at {self.n_way}-way {self.n_shot}-shot on {self.backbone}"
@@ -60,7 +62,7 @@ def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
     name = f"{piece.episodes.start:07}-{piece.episodes.stop:07}.npz"
     arrays: dict[str, Any] = {"columns": json.dumps(piece.columns), "values": piece.values}
     arrays |= {_SAMPLE + key: array for key, array in piece.sample.items()}
-    with replacing(folder / "metrics" / cell.folder_name / name) as file:
+    with replacing(cell.folder_in(folder) / name) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
@@ -87,7 +89,7 @@ def usable_pieces(
     """Each stored file, its episodes, and those of them that serve a run of `count` episodes."""
     found = []
     for folder in folders:
-        for path in sorted((folder / "metrics" / cell.folder_name).glob("*.npz")):
+        for path in sorted(cell.folder_in(folder).glob("*.npz")):
             if match := re.fullmatch(r"([0-9]+)-([0-9]+)", path.stem):
                 start, stop = int(match[1]), int(match[2])
                 end = stop if stop == count else min(stop, count) // GROUP * GROUP

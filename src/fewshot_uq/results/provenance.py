@@ -26,6 +26,10 @@ class PlannedCell(BaseModel):
     n_episodes: int
 
 
+def planned_cells(counts: dict[Cell, int]) -> list[PlannedCell]:
+    return [PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in counts.items()]
+
+
 class Provenance(BaseModel):
     format_version: int = RESULTS_FORMAT
     experiment: Facts  # the same for everything in one folder
@@ -53,7 +57,6 @@ class Provenance(BaseModel):
                     yield from differences(mine[name], theirs[name], f"{kind[:-1]} '{name}' ")
 
     def merged(self, later: "Provenance") -> "Provenance":
-        counts = self.counts | later.counts
         fingerprints = self.episode_fingerprints | {
             setting: self.episode_fingerprints.get(setting, {}) | by_count
             for setting, by_count in later.episode_fingerprints.items()
@@ -65,26 +68,22 @@ class Provenance(BaseModel):
             heads=self.heads | later.heads,
             settings=self.settings | later.settings,
             episode_fingerprints=fingerprints,
-            cells=[PlannedCell(**cell._asdict(), n_episodes=n) for cell, n in counts.items()],
+            cells=planned_cells(self.counts | later.counts),
             runs=self.runs + later.runs,
         )
 
     def without(self, dropped: set[Cell]) -> "Provenance":
-        kept = [
-            (c, cell)
-            for c, cell in zip(self.cells, self.counts, strict=True)
-            if cell not in dropped
-        ]
+        kept = {cell: n for cell, n in self.counts.items() if cell not in dropped}
         used = {
-            "backbones": {cell.backbone for _, cell in kept},
-            "heads": {cell.head for _, cell in kept},
-            "settings": {cell.setting for _, cell in kept},
+            "backbones": {cell.backbone for cell in kept},
+            "heads": {cell.head for cell in kept},
+            "settings": {cell.setting for cell in kept},
         }
         facts = {
             kind: {k: x for k, x in getattr(self, kind).items() if k in names}
             for kind, names in used.items()
         }
-        return self.model_copy(update=facts | {"cells": [planned for planned, _ in kept]})
+        return self.model_copy(update=facts | {"cells": planned_cells(kept)})
 
     def write(self, folder: Path) -> None:
         write_text(folder / FILE_NAME, json.dumps(self.model_dump(), indent=1) + "\n")
