@@ -8,6 +8,10 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
+import fewshot_uq
+from fewshot_uq.networks.config import load_network_config
+from fewshot_uq.networks.runner import run_experiment
+
 
 def blobs(seed=0, classes=8, size=30, width=24, spread=0.8):
     """Non-negative features in clusters that overlap a little, and their labels."""
@@ -67,3 +71,27 @@ def snapshot(folder):
         for path in folder.rglob("*")
         if path.is_file() and path.name != ".lock"
     }
+
+
+def network_arrays(folder):
+    """Settings of a small whole-network experiment on features files."""
+    rows, labels = blobs(classes=4, size=100, spread=1.5)
+    far, groups = blobs(1, classes=2, size=100, spread=1.5)
+    files = {
+        "train": (rows[::2], labels[::2]),
+        "test": (rows[1::2], labels[1::2]),
+        "ood": (-far[::2], groups[::2]),
+        "outliers": (-far[1::2], groups[1::2]),
+    }
+    for name, (features, labels) in files.items():
+        np.savez(folder / f"{name}.npz", features=features, labels=labels)
+    paths = {
+        key: folder / f"{name}.npz" for key, name in [("id", "train"), ("test",) * 2, ("ood",) * 2]
+    }
+    return paths | {"network": "mlp", "methods": "edl", "epochs": 3, "learning_rate": 0.01}
+
+
+def train_networks(out, settings, **changes):
+    """`run_network` without its figures, which take most of its time."""
+    run_experiment(load_network_config(None, settings | changes), out)
+    return fewshot_uq.load_network_results(out)

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from helpers import blobs, pictures
+from helpers import blobs, pictures, train_networks
 from test_parity import assert_parity
 
 import fewshot_uq
+from fewshot_uq.networks.methods import METHODS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -30,3 +31,17 @@ def test_mixed_precision_features_are_close_to_the_cpus():
         fewshot_uq.FewShotClassifier(device=d).fit(images, labels).support_ for d in ("cpu", "cuda")
     )
     assert np.linalg.norm(cpu - gpu) < 0.02 * np.linalg.norm(cpu)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_whole_networks_train_and_resume_across_devices(method, tmp_path):
+    images = np.stack(list(pictures("abc", 60, 16).values()))
+    settings = {
+        key: (np.concatenate(part), np.repeat(range(len(part)), part.shape[1]))
+        for key, part in {"id": images[:2, :40], "test": images[:2, 40:], "ood": images[2:]}.items()
+    }
+    settings |= {"network": "convnet", "methods": method, "outliers": "factor-analysis"}
+    settings |= {"augment": "flip,crop,rotate", "noise": 0.01, "batch_size": 8}
+    for epochs, device in (1, "cuda"), (2, "cpu"), (20, "cuda"):
+        results = train_networks(tmp_path, settings, epochs=epochs, device=device)
+    assert results.to_dataframe(metrics="accuracy")["mean"][0] > 90

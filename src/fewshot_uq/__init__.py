@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from fewshot_uq.heads.base import Head, Prediction, Task
     from fewshot_uq.heads.registry import list_heads
     from fewshot_uq.metrics.ranking import aupr, auroc
+    from fewshot_uq.networks.api import load_network_results, run_network
+    from fewshot_uq.report.networks.results import NetworkResults
     from fewshot_uq.report.results import Results
 
 __all__ = [
     "FewShotClassifier",
     "Head",
     "InputError",
+    "NetworkResults",
     "Prediction",
     "Results",
     "Task",
@@ -28,8 +31,10 @@ __all__ = [
     "aupr",
     "auroc",
     "list_heads",
+    "load_network_results",
     "load_results",
     "run",
+    "run_network",
 ]
 
 # Imported on first use, so that the command line can answer without loading torch.
@@ -44,6 +49,9 @@ _MODULE_OF = {
     "list_heads": "heads.registry",
     "load_results": "api",
     "run": "api",
+    "NetworkResults": "report.networks.results",
+    "load_network_results": "networks.api",
+    "run_network": "networks.api",
 }
 
 

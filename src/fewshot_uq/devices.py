@@ -1,5 +1,6 @@
 """Choosing the device, and describing the machine for the record."""
 
+import ctypes
 import importlib.metadata
 import platform
 import re
@@ -27,6 +28,17 @@ def choose_device(name: str) -> torch.device:
             f"The device '{name}' is not available ({first_line(error)}). Use --device auto or cpu."
         ) from error
     return device
+
+
+def keep_freed_memory() -> None:
+    """Ask glibc not to hand each batch's tensors back to the system, only to fault them in again.
+
+    It lasts for the process, so it is for the command line to call, not the library.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)  # the most that it accepts
 
 
 def device_name(device: torch.device) -> str:

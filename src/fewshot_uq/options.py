@@ -17,6 +17,25 @@ def as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
+def parse_call(text: str, key: str) -> dict[str, Any]:
+    """`iedl(lambda1=0.05)` as a mapping of its options, with the name under `key`."""
+    match = re.fullmatch(r"([^()]+)\((.*)\)", text.strip())
+    if match is None:
+        return {key: text}
+    options: dict[str, str] = {}
+    for item in filter(str.strip, match[2].split(",")):
+        option, equals, value = map(str.strip, item.partition("="))
+        if not equals or option in options:
+            raise ValueError(f"in '{text}', write each option once, as name=value.")
+        options[option] = value
+    return options | {key: match[1]}
+
+
+def call_text(name: str, options: dict[str, Any]) -> str:
+    listed = ", ".join(f"{key}={value}" for key, value in sorted(options.items()))
+    return f"{name}({listed})" if options else name
+
+
 class Options(BaseModel):
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True

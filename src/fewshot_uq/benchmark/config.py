@@ -4,7 +4,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from fewshot_uq.backbones.spec import BackboneSpec, ImageSize, Leakage
 from fewshot_uq.data.source import Source
@@ -15,7 +15,7 @@ CONFIG_FORMAT = 1
 DEFAULT_WAYS, DEFAULT_SHOTS, DEFAULT_EPISODES = (5, 10), (1, 5, 20), 10_000
 
 
-def _sources(value: Any) -> Any:
+def _as_sources(value: Any) -> Any:
     """Commas belong to paths and class lists, and a tuple may be (rows, labels)."""
     is_pair = (
         isinstance(value, tuple) and value and not isinstance(value[0], str | Path | dict | Source)
@@ -23,6 +23,34 @@ def _sources(value: Any) -> Any:
     return value if isinstance(value, list | tuple) and not is_pair else [value]
 
 
+def _told_apart(sources: tuple[Source, ...]) -> tuple[Source, ...]:
+    """Files with one name go by their whole path, and arrays by their number."""
+    labels = Counter(source.label for source in sources if not source.name)
+    return tuple(
+        source.model_copy(
+            update={"name": source.source if source.data is None else f"{source.label} {number}"}
+        )
+        if labels[source.label] > 1 and not source.name
+        else source
+        for number, source in enumerate(sources, 1)
+    )
+
+
+def refuse_repeats(config: Options, *keys: str) -> None:
+    for key in keys:
+        names = Counter(getattr(item, "label", item) for item in getattr(config, key) or ())
+        if repeated := [name for name, count in names.items() if count > 1]:
+            raise ValueError(f"{key}: '{repeated[0]}' appears twice. Drop one, or give it a name.")
+
+
+def _readable(version: int) -> int:
+    if version > CONFIG_FORMAT:
+        raise ValueError("this config is for a newer fewshot-uq. Upgrade to read it.")
+    return version
+
+
+FormatVersion = Annotated[int, AfterValidator(_readable)]
+SOURCES = BeforeValidator(_as_sources), AfterValidator(_told_apart)
 _SEVERAL = BeforeValidator(as_list), Field(min_length=1)
 Ways = Annotated[tuple[Annotated[int, Field(ge=2)], ...], *_SEVERAL]
 Shots = Annotated[tuple[Annotated[int, Field(ge=1)], ...], *_SEVERAL]
@@ -33,9 +61,9 @@ Heads = Annotated[tuple[HeadSpec, ...], *_SEVERAL]
 class Config(Options):
     """`docs/configuration.md` explains each key. None means that the run decides."""
 
-    format_version: int = CONFIG_FORMAT
+    format_version: FormatVersion = CONFIG_FORMAT
     id: Source
-    ood: Annotated[tuple[Source, ...], BeforeValidator(_sources), Field(min_length=1)]
+    ood: Annotated[tuple[Source, ...], *SOURCES, Field(min_length=1)]
     outliers: Source | None = None
     data_root: Path | None = None
     skip_corrupt: bool = False
@@ -58,37 +86,9 @@ class Config(Options):
     device: str = "auto"
     show_published: bool = False
 
-    @field_validator("format_version")
-    @classmethod
-    def _is_readable(cls, version: int) -> int:
-        if version > CONFIG_FORMAT:
-            raise ValueError("this config is for a newer fewshot-uq. Upgrade to read it.")
-        return version
-
-    @field_validator("ood")
-    @classmethod
-    def _told_apart(cls, sources: tuple[Source, ...]) -> tuple[Source, ...]:
-        """Files with one name go by their whole path, and arrays by their number."""
-        labels = Counter(source.label for source in sources if not source.name)
-        return tuple(
-            source.model_copy(
-                update={
-                    "name": source.source if source.data is None else f"{source.label} {number}"
-                }
-            )
-            if labels[source.label] > 1 and not source.name
-            else source
-            for number, source in enumerate(sources, 1)
-        )
-
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        for key in ("ways", "shots", "heads", "backbone", "ood"):
-            names = Counter(getattr(item, "label", item) for item in getattr(self, key) or ())
-            if repeated := [name for name, count in names.items() if count > 1]:
-                raise ValueError(
-                    f"{key}: '{repeated[0]}' appears twice. Drop one, or give it a name."
-                )
+        refuse_repeats(self, "ways", "shots", "heads", "backbone", "ood")
         is_misplaced = self.id.is_held_out or (self.outliers and self.outliers.is_held_out)
         if is_misplaced or sum(source.is_held_out for source in self.ood) > 1:
             raise ValueError("held-out can only be an OOD source, and only once.")

@@ -2,25 +2,26 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.errors import InputError, suggestion
 from fewshot_uq.files import read_text
-from fewshot_uq.options import as_list
+from fewshot_uq.options import Options, as_list
 
 _PATH_KEYS = ("data_root", "episodes_from", "checkpoint")
-_REFERENCE_KEYS = ("id", "ood", "outliers", "source", "backbone", "model", "heads", "head")
+_REFERENCE_KEYS = ("id", "test", "ood", "outliers", "source", "backbone", "model", "heads", "head")
 
 
-def list_configs() -> dict[str, Path]:
-    """The ready configs, by name."""
+def list_configs(command: Literal["run", "network"] = "run") -> dict[str, Path]:
+    """A command's ready configs, by name."""
     package = Path(__file__).parents[1]
     in_checkout = package.parents[1] / "configs"
     folder = in_checkout if package.parent.name == "src" else package / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    pattern = "*.yaml" if command == "run" else "networks/*.yaml"
+    return dict(sorted((path.stem, path) for path in folder.glob(pattern)))
 
 
 class _Loader(yaml.BaseLoader):
@@ -61,7 +62,7 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
 
 def read_config(name: str | Path) -> dict[str, Any]:
     """The keys of a config file, or of a ready config, not yet checked."""
-    path, ready = Path(name).expanduser(), list_configs()
+    path, ready = Path(name).expanduser(), list_configs() | list_configs("network")
     if not path.is_file() and str(name) not in ready:
         raise InputError(
             f"'{name}' is neither a file nor a ready config. {suggestion(str(name), ready)}"
@@ -84,6 +85,8 @@ def load_config(name: str | Path | None, overrides: dict[str, Any]) -> Config:
     """The file's settings, if there is one, under the overrides that are not None."""
     given = {key: value for key, value in overrides.items() if value is not None}
     stored = {} if name is None else read_config(name)
+    if stored.keys() & {"network", "methods"}:
+        raise InputError(f"{name} trains whole networks. Use: fewshot-uq network {name} --out DIR")
     overridden = given.keys() & {"image_size", "saw_test_classes"}  # in each backbone's entry too
     for spec in as_list(stored.get("backbone")):
         for key in overridden if isinstance(spec, dict) else ():
@@ -91,6 +94,6 @@ def load_config(name: str | Path | None, overrides: dict[str, Any]) -> Config:
     return Config.checked(stored | given, "Settings" if name is None else f"Config {name}")
 
 
-def config_text(config: Config, without: set[str] | None = None) -> str:
+def config_text(config: Options, without: set[str] | None = None) -> str:
     content = config.model_dump(exclude=without, mode="json", exclude_none=True)
     return yaml.safe_dump(content, sort_keys=False, allow_unicode=True)

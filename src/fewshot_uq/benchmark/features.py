@@ -10,7 +10,8 @@ from fewshot_uq.backbones.backbone import Backbone, load_backbone
 from fewshot_uq.backbones.extraction import extract
 from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.benchmark.config import Config
-from fewshot_uq.benchmark.inputs import DataSet, Inputs
+from fewshot_uq.benchmark.inputs import Inputs
+from fewshot_uq.data.data_set import DataSet
 from fewshot_uq.errors import InputError
 from fewshot_uq.executors import Executor
 from fewshot_uq.plugins import outline

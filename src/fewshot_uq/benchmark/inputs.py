@@ -1,49 +1,13 @@
 """A run's data sets: opened, screened, and checked against each other."""
 
-import re
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
-import numpy as np
 
 from fewshot_uq.benchmark.config import Config
-from fewshot_uq.data.pool import Pool
-from fewshot_uq.data.screening import Screened, screen
+from fewshot_uq.data.data_set import DataSet, refuse_overlap
 from fewshot_uq.data.source import Source
-from fewshot_uq.errors import InputError, MissingSplitError, listed
+from fewshot_uq.errors import InputError, MissingSplitError
 from fewshot_uq.progress import log
 from fewshot_uq.sampling.sampler import Layout
-
-# Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
-_IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
-
-
-@dataclass(frozen=True, eq=False)
-class DataSet:
-    label: str
-    source: Source
-    screened: Screened
-
-    @property
-    def pool(self) -> Pool:
-        return self.screened.pool
-
-    @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.label, self.pool.labels, self.pool.classes)
-
-    def description(self) -> dict[str, Any]:
-        return {
-            "name": self.label,
-            "form": self.pool.form,
-            "split": self.pool.split,
-            "rows": len(self.pool.labels),
-            "classes": list(self.pool.classes),
-            "resolution": self.screened.resolution,
-            "skipped": self.screened.skipped,
-            "published_file": self.pool.facts.get("published_file"),
-        }
 
 
 @dataclass(frozen=True)
@@ -57,51 +21,14 @@ class Inputs:
         return list(filter(None, dict.fromkeys([self.inside, *self.ood.values(), self.outliers])))
 
 
+def layout_of(data: DataSet) -> Layout:
+    return Layout(data.label, data.pool.labels, data.pool.classes)
+
+
 def open_data_set(source: Source, config: Config) -> DataSet:
-    pool = source.open(config.data_root)
-    screened = screen(
-        pool.cut_to_smallest_class() if config.equal_class_sizes else pool, config.skip_corrupt
-    )
-    pool = screened.pool
-    size = f"{len(pool.labels):,} rows in {len(pool.classes)} classes"
-    log.info("%s: %s; %s; %s.", source.label, pool.form, pool.split, size)
-    return DataSet(source.label, source, screened)
-
-
-def _shared_names(first: DataSet, second: DataSet) -> set[str]:
-    """Numbers say nothing, since each file counts from 0; nor does an unsorted folder's name."""
-    if (
-        min(len(first.pool.classes), len(second.pool.classes)) == 1
-        and first.source.source != second.source.source
-    ):
-        return set()
-    return {name for name in {*first.pool.classes} & {*second.pool.classes} if not name.isdecimal()}
-
-
-def refuse_overlap(
-    first: DataSet, second: DataSet, remedy: str, may_share_names: bool = False
-) -> None:
-    """Refuse if `second` has one of `first`'s classes, by name or by most of its images."""
-    known = set(first.screened.digests)
-    is_shared = np.array([digest in known for digest in second.screened.digests])
-    shared = np.bincount(second.pool.labels, is_shared)
-    classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.layout.sizes)}
-    alike = _shared_names(first, second)
-    classes |= set(filter(_IDENTIFYING_NAME.fullmatch, alike)) if may_share_names else alike
-    if classes:
-        names = listed(sorted(classes))
-        raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
-    if alike:
-        log.warning(
-            "%s and %s both have the class(es) %s.",
-            first.label,
-            second.label,
-            listed(sorted(alike)),
-        )
-    if is_shared.any():
-        log.warning(
-            "%s has %d image(s) that are also in %s.", second.label, is_shared.sum(), first.label
-        )
+    data = DataSet.open(source, config.data_root, config.skip_corrupt, config.equal_class_sizes)
+    log.info("%s", data)
+    return data
 
 
 def _open_outliers(config: Config, tested: list[DataSet]) -> DataSet:

@@ -3,7 +3,8 @@
 from typing import Any
 
 from fewshot_uq.benchmark.config import Config
-from fewshot_uq.benchmark.inputs import Inputs, open_data_set, refuse_overlap
+from fewshot_uq.benchmark.inputs import Inputs, open_data_set
+from fewshot_uq.data.data_set import refuse_overlap
 from fewshot_uq.data.source import Source
 from fewshot_uq.data.splits import known_test_classes, named_split
 from fewshot_uq.errors import InputError, listed

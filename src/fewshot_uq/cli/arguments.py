@@ -30,7 +30,7 @@ def _add_reading(group: Any) -> None:
     group.add_argument("--skip-corrupt", action="store_true", help="leave out unreadable images")
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
+def _add_config(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "config",
         nargs="?",
@@ -38,6 +38,10 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
         metavar="CONFIG",
         help="a YAML file or a ready config's name; flags override it",
     )
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    _add_config(parser)
     group = parser.add_argument_group("data", _SOURCE)
     group.add_argument("--id", metavar="SOURCE", help="the in-distribution data")
     group.add_argument(
@@ -124,6 +128,34 @@ def _add_run(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the results folder")
 
 
+def _add_network(parser: argparse.ArgumentParser) -> None:
+    _add_config(parser)
+    group = parser.add_argument_group("data", _SOURCE)
+    add = group.add_argument
+    add("--id", metavar="SOURCE", help="the in-distribution data, with a train and a test split")
+    add("--test", metavar="SOURCE", help="the test images, if --id has training images only")
+    add("--ood", metavar="SOURCE", action="append", help="OOD test data; repeat for several")
+    add(
+        "--outliers", metavar="SOURCE", help="for Prior Networks; or factor-analysis, uniform-noise"
+    )
+    add("--image-size", metavar="PX", help="(default: that of the training images)")
+    add("--noise", metavar="SD,...", help="Gaussian noise in training and testing (default: 0)")
+    _add_reading(group)
+    add = parser.add_argument_group("training").add_argument
+    add("--network", metavar="NAME", help="mlp, convnet, vgg16 or a timm model")
+    add("--pretrained", action=argparse.BooleanOptionalAction, help="start from timm's weights")
+    add("--methods", metavar="METHOD,...", action="append", help="names, or 'iedl(lambda1=0.05)'")
+    add("--epochs", metavar="COUNT", help="at most; raise it to train on (default: 200)")
+    add("--patience", metavar="COUNT", help="epochs to wait for a better one (default: 20)")
+    add("--learning-rate", metavar="RATE", help="(default: 0.001)")
+    add("--batch-size", metavar="COUNT", help="(default: 64)")
+    add("--seeds", metavar="COUNT", help="networks for each method (default: 1)")
+    add("--seed", help="the first of them (default: 0)")
+    add("--device", help="auto (default), cpu, cuda, cuda:1, ...")
+    parser.add_argument("--note", metavar="TEXT", help="a remark for the captions: 'Reduced run'")
+    parser.add_argument("--out", metavar="DIR", type=Path, required=True, help="the results folder")
+
+
 def _add_report(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("folders", nargs="+", metavar="DIR", help="results folders: runs, or the shards of one")
@@ -142,9 +174,10 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
         "--baseline", metavar="ROW", help="for the differences, or none (default: edl or the first)"
     )
     add("--interval", choices=["episodes", "groups", "disjoint"], help="(default: episodes)")
-    add("--published", action="store_true", help="add the I-EDL paper's figures")
+    add("--published", action="store_true", help="add the paper's figures")
     add = parser.add_argument_group("selection").add_argument
     add("--heads", metavar="HEAD,...")
+    add("--methods", metavar="METHOD,...", help="of whole networks")
     add("--backbone", metavar="NAME", action="append")
     add("--ood", metavar="NAME", action="append")
     add("--ways", metavar="N,...")
@@ -210,17 +243,19 @@ def _add_export(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_list(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("kind", nargs="?", default=None, choices=["heads", "datasets", "configs"])
+    kinds = ["heads", "methods", "datasets", "configs"]
+    parser.add_argument("kind", nargs="?", default=None, choices=kinds)
 
 
 _COMMANDS = {
     "run": ("run a benchmark and print its table", _add_run),
+    "network": ("train whole networks, test them and print their table", _add_network),
     "report": ("make tables, figures or a page from results folders", _add_report),
     "tune": ("search heads' options on validation classes, and write a config", _add_tune),
     "predict": ("fit on a few labelled images and classify new ones", _add_predict),
     "extract": ("write a backbone's features of a source to a file", _add_extract),
     "episodes": ("write a run's episodes to files, for other code to replay", _add_export),
-    "list": ("show the heads, data sets and ready configs", _add_list),
+    "list": ("show the heads, methods, data sets and ready configs", _add_list),
 }
 
 

@@ -1,6 +1,6 @@
 """What each command does with its arguments."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,17 @@ from fewshot_uq.benchmark.exports import export_episodes, export_features
 from fewshot_uq.benchmark.tuning import tune
 from fewshot_uq.data.named import NAMED_SETS
 from fewshot_uq.data.source import HELD_OUT
+from fewshot_uq.devices import keep_freed_memory
 from fewshot_uq.errors import InputError
 from fewshot_uq.files import write_text
 from fewshot_uq.heads.registry import head_class, list_heads
-from fewshot_uq.options import as_list
+from fewshot_uq.networks.api import load_network_results, run_network
+from fewshot_uq.networks.methods import METHODS
+from fewshot_uq.options import Options, as_list
+from fewshot_uq.report.networks.results import NetworkResults, NetworkSelection
+from fewshot_uq.report.results import Results, Selection
 from fewshot_uq.results.folder import OUR_NAMES
-from fewshot_uq.results.provenance import FILE_NAME
+from fewshot_uq.results.provenance import FILE_NAME, NETWORK_RECORD
 from fewshot_uq.results.summary import as_csv
 
 _FORMAT_OF_SUFFIX = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html": "html"}
@@ -26,7 +31,7 @@ _FORMAT_OF_SUFFIX = {".md": "markdown", ".tex": "latex", ".csv": "csv", ".html":
 def _settings(config: str | None, flags: dict[str, Any]) -> dict[str, Any]:
     """Flags as config keys: checkpoints join their backbones."""
     checkpoints, key = flags.pop("checkpoint", []), flags.pop("checkpoint_key", None)
-    for repeated in flags.keys() & {"backbone", "heads"}:
+    for repeated in flags.keys() & {"backbone", "heads", "methods"}:
         flags[repeated] = [name for names in flags[repeated] for name in as_list(names)]
     if not checkpoints:
         if key:
@@ -55,6 +60,26 @@ def run_command(config: str | None, out: Path, **flags: Any) -> None:
         print(f"\n{results.table()}\nResults are in {out}.")
 
 
+def network_command(config: str | None, out: Path, **flags: Any) -> None:
+    keep_freed_memory()
+    results = run_network(config, out=out, **_settings(config, flags))
+    print(f"\n{results.table()}\nResults and figures are in {out}.")
+
+
+def _open_results(folders: list[str], flags: Collection[str]) -> Results | NetworkResults:
+    are_networks = all(Path(name, NETWORK_RECORD).expanduser().is_file() for name in folders)
+    results = load_network_results(*folders) if are_networks else api.load_results(*folders)
+    known = (
+        NetworkSelection.__annotations__
+        if are_networks
+        else [*Selection.__annotations__, "differences"]
+    )
+    if foreign := [flag for flag in flags if flag not in known]:
+        kind = "whole-network" if are_networks else "few-shot"
+        raise InputError(f"--{foreign[0]} does not apply to {kind} results.")
+    return results
+
+
 def report_command(
     folders: list[str],
     format: Any = None,
@@ -63,7 +88,7 @@ def report_command(
     differences: bool = False,
     **selection: Any,
 ) -> None:
-    results = api.load_results(*folders)
+    results = _open_results(folders, [*selection, *["differences"] * differences])
     format = format or _FORMAT_OF_SUFFIX.get(out.suffix.casefold() if out else "")
     if out and format is None and out.suffix.casefold() not in ("", ".txt"):
         raise InputError(
@@ -71,9 +96,10 @@ def report_command(
         )
     if differences and format not in (None, "csv"):
         raise InputError("--differences writes CSV. The other formats show them as Δ rows.")
-    if out and (out.parent / FILE_NAME).exists() and out.name in OUR_NAMES:
+    is_beside_results = out and any((out.parent / x).exists() for x in (FILE_NAME, NETWORK_RECORD))
+    if out and is_beside_results and out.name in (*OUR_NAMES, NETWORK_RECORD):
         raise InputError(f"{out} belongs to a results folder. Choose another --out.")
-    if differences:
+    if differences and isinstance(results, Results):
         text = as_csv(results.differences(**selection), "%.6g")
     else:
         text = results.table(format or "terminal", **selection)
@@ -120,23 +146,30 @@ def episodes_command(config: str | None, out: Path, **flags: Any) -> None:
 
 
 def list_command(kind: str | None) -> None:
-    def about_head(name: str) -> list[str]:
-        head = head_class(name)
-        return [name, (head.__doc__ or "").partition("\n")[0], ", ".join(head.model_fields)]
+    def about(name: str, kind: type[Options]) -> list[str]:
+        return [name, (kind.__doc__ or "").partition("\n")[0], ", ".join(kind.model_fields)]
 
     def about_config(path: Path) -> str:
         return path.read_text(encoding="utf-8").partition("\n")[0].lstrip("# ")
 
     data_sets = [[name, known.about] for name, known in NAMED_SETS.items()]
     tables = {
-        "heads": (["Head", "", "Options"], [about_head(name) for name in list_heads()]),
+        "heads": (
+            ["Head", "", "Options"],
+            [about(name, head_class(name)) for name in list_heads()],
+        ),
+        "methods": (["Network method", "", "Options"], [about(*item) for item in METHODS.items()]),
         "datasets": (
             ["Data set", ""],
             [*data_sets, [HELD_OUT, "OOD only: the classes outside each episode"]],
         ),
         "configs": (
-            ["Config", ""],
-            [[name, about_config(path)] for name, path in list_configs().items()],
+            ["Config", "", "Command"],
+            [
+                [name, about_config(path), command]
+                for command in ("run", "network")
+                for name, path in list_configs(command).items()
+            ],
         ),
     }
     shown = [tables[kind]] if kind else tables.values()

@@ -112,7 +112,8 @@ def _torchvision(name: str, split: str, root: Path | None) -> Pool:
             f"in {folder}, or pass the folder that has them as --data-root."
         ) from error
     pool = dataset_pool(dataset, f"torchvision's {name}")
-    return replace(pool, form=f"torchvision's {name}", split=f"all classes, {split} images")
+    images = "training" if split == "base" else split
+    return replace(pool, form=f"torchvision's {name}", split=f"all classes, {images} images")
 
 
 NAMED_SETS = {

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -28,7 +29,7 @@ class Screened:
     skipped: dict[str, str]  # unreadable images, and why
     largest: tuple[int, int] = (0, 0)  # width and height
 
-    @property
+    @cached_property
     def fingerprint(self) -> str:
         """Covers the content and class of every row, in order."""
         labels = self.pool.labels.astype("<i8").tobytes()

@@ -75,26 +75,33 @@ class Source(Options):
     def path(self, root: Path | None) -> Path | None:
         given = Path(self.source).expanduser()
         places = [given, root / given] if root else [given]
-        return next((place.absolute() for place in places if place.exists()), None)
+        path = next((place.absolute() for place in places if place.exists()), None)
+        is_torchvisions = path and (path / "raw").is_dir() and named_reader(self.source)
+        return None if is_torchvisions else path
 
     def located(self, root: Path | None) -> Self:
         """With its path, if it is one, absolute."""
         path = None if self.data is not None or self.is_held_out else self.path(root)
-        is_path = path is not None and not (path / "raw").is_dir()
-        return self.model_copy(update={"source": str(path)}) if is_path else self
+        return self.model_copy(update={"source": str(path)}) if path else self
 
-    def open(self, root: Path | None = None) -> Pool:
-        """The chosen classes. `root` is the user's data folder, if they named one."""
-        split = named_split(self.classes) or ("test" if self.classes is None else "all")
+    def open(self, root: Path | None = None, part: str | None = None) -> Pool:
+        """The chosen classes. `root` is the user's data folder, if they named one.
+
+        With `part`, that split is read if the source has several and names none, and
+        every class of it is kept unless some are listed.
+        """
+        split = named_split(self.classes) or part or ("test" if self.classes is None else "all")
         read_named, path = named_reader(self.source), self.path(root)
         if self.data is not None:
             pool = object_pool(self.data, self.label)
-        elif path and not (read_named and (path / "raw").is_dir()):  # MNIST/raw is torchvision's
+        elif path:
             pool = self._read(path, split, root)
         elif read_named:
             pool = read_named(split, root)
         else:
             raise InputError(self._why_missing())
+        if part and self.classes is None:  # split by image, so no split of the classes applies
+            return replace(pool, split=pool.split or "all classes")
         classes = "all" if is_taskset(self.data) and self.classes is None else self.classes
         return choose_classes(pool, classes, self.source)
 

@@ -77,15 +77,18 @@ def redl_loss(
     lambda1: float,
     kappa: float = 2.0,
     kl_weight: float = 1.0,
+    fisher_weights: bool = True,
 ) -> Tensor:
-    """Relaxed EDL (Chen et al., ICLR 2024) in its few-shot form; Re-EDL with `kl_weight=0`.
+    """Relaxed EDL (Chen et al., ICLR 2024); Re-EDL with `kl_weight=0`.
 
-    `alpha` is the evidence plus `prior_weight`.
+    `alpha` is the evidence plus `prior_weight`. The defaults give the few-shot form. The form for
+    whole networks is `lambda1=0, kappa=1, fisher_weights=False`.
     """
     y, evidence = _one_hot(labels, alpha), alpha - prior_weight
     others = evidence.sum(-1, keepdim=True) - evidence
     q = alpha / (evidence + kappa * others + alpha.shape[-1] * prior_weight)
-    risk = (trigamma(alpha) * (y - q) ** 2).sum(-1)
+    weights = trigamma(alpha) if fisher_weights else 1.0
+    risk = (weights * (y - q) ** 2).sum(-1)
     regularizer = kl_divergence((1 - y) * evidence + prior_weight, torch.full_like(y, prior_weight))
     return risk - lambda1 * fisher_log_determinant(alpha) + kl_weight * regularizer
 

@@ -1,25 +1,11 @@
 """A head as the user names it: `iedl`, or `iedl(lambda1=0.05)`, or a mapping in a config."""
 
-import re
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from fewshot_uq.options import Options, Text
+from fewshot_uq.options import Options, Text, call_text, parse_call
 from fewshot_uq.plugins import absolute_reference
-
-
-def _parse(text: str) -> dict[str, Any]:
-    match = re.fullmatch(r"([^()]+)\((.*)\)", text.strip())
-    if match is None:
-        return {"head": text}
-    options: dict[str, str] = {}
-    for item in filter(str.strip, match[2].split(",")):
-        key, equals, value = map(str.strip, item.partition("="))
-        if not equals or key in options:
-            raise ValueError(f"in '{text}', write each option once, as name=value.")
-        options[key] = value
-    return options | {"head": match[1]}
 
 
 class HeadSpec(Options):
@@ -33,7 +19,7 @@ class HeadSpec(Options):
     def _from_shorthand(cls, value: Any) -> Any:
         if isinstance(value, cls):
             return value
-        value = _parse(value) if isinstance(value, str) else value
+        value = parse_call(value, "head") if isinstance(value, str) else value
         value = dict(value) if isinstance(value, dict) else {"head": value}
         head = value.get("head")
         if head is not None and not isinstance(head, str):
@@ -49,6 +35,4 @@ class HeadSpec(Options):
 
     @property
     def label(self) -> str:
-        options = ", ".join(f"{key}={value}" for key, value in sorted(self.options.items()))
-        head = self.head.rpartition(":")[2].strip("<>")
-        return self.name or (f"{head}({options})" if options else head)
+        return self.name or call_text(self.head.rpartition(":")[2].strip("<>"), self.options)

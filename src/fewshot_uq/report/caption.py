@@ -26,46 +26,43 @@ def are_published_files(provenance: Provenance) -> bool:
     return [data["published_file"] for data in sets] == [published.ID_FILE, published.OOD_FILE]
 
 
-def _chance(series: Series) -> str | None:
+def _chance(series: Series) -> str:
     metric, provenance = series.column.metric, series.entry.experiment.provenance
     facts, n_way = provenance.settings[series.entry.cell.setting], series.entry.cell.n_way
     if metric in ("ood_aupr", "ood_aupr_out"):
         inside = n_way * facts["n_query"]
         outside = inside if series.interval == "disjoint" else facts["n_ood"][series.column.ood]
         return f"{100 * (inside if metric == 'ood_aupr' else outside) / (inside + outside):.3g}"
-    return {
-        "accuracy": f"{100 / n_way:.3g} at {n_way}-way",
-        "conf_aupr": "the accuracy",
-        "conf_auroc": "50",
-        "aurc": "the error rate",
-        "ood_auroc": "50",
-        "ood_fpr95": "95",
-    }.get(metric)
+    return f"{100 / n_way:.3g} at {n_way}-way" if metric == "accuracy" else METRICS[metric].chance
 
 
-def _scores(series: list[Series]) -> str:
-    """The commonest score, and the heads that use another."""
-    heads: dict[str, dict[str, None]] = {}
-    for item in series:
-        heads.setdefault(item.column.score, {})[item.entry.head] = None
-    common, *others = sorted(heads, key=lambda score: -len(heads[score]))
-    exceptions = "; ".join(f"{distinct(heads[score])}: {score}" for score in others)
-    return f"ranked by {common}" + (f" ({exceptions})" if others else "")
+def commonest_score(score_of: Iterable[tuple[str, str]]) -> str:
+    """The score that most rows use, and the rows that use another."""
+    rows: dict[str, dict[str, None]] = {}
+    for row, score in score_of:
+        rows.setdefault(score, {})[row] = None
+    common, *others = sorted(rows, key=lambda score: -len(rows[score]))
+    exceptions = "; ".join(f"{distinct(rows[score])}: {score}" for score in others)
+    return common + (f" ({exceptions})" if others else "")
+
+
+def describe_metric(name: str, scores: str, chance: str) -> Iterator[str]:
+    """A sentence, if there is anything to say."""
+    metric = METRICS[name]
+    parts = [scores, f"positive class {metric.positive}"] if metric.positive else []
+    parts += [] if metric.higher_is_better else ["lower is better"]
+    parts += ["in nats times 100"] if name == "nll" else []
+    parts += [f"chance is {chance}"] if chance else []
+    if parts:
+        yield f"{metric.title}: {', '.join(filter(None, parts))}."
 
 
 def _metrics(comparison: Comparison) -> Iterator[str]:
     for asked in comparison.options.columns:
         if series := [item for item in comparison.series if item.asked == asked]:
-            metric = METRICS[asked[0]]
-            parts = (
-                [_scores(series), f"positive class {metric.positive}"] if metric.positive else []
-            )
-            parts += [] if metric.higher_is_better else ["lower is better"]
-            parts += ["in nats times 100"] if asked[0] == "nll" else []
-            if chance := distinct(filter(None, map(_chance, series)), " and "):
-                parts.append(f"chance is {chance}")
-            if parts:
-                yield f"{metric.title}: {', '.join(parts)}."
+            scores = commonest_score((item.entry.head, item.column.score) for item in series)
+            chance = distinct(filter(None, map(_chance, series)), " and ")
+            yield from describe_metric(asked[0], f"ranked by {scores}", chance)
 
 
 def _data(series: Series) -> Iterator[str]:

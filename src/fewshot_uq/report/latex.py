@@ -1,8 +1,9 @@
 """Tables for LaTeX. They need the packages booktabs and graphicx."""
 
 import itertools
+import re
 
-from fewshot_uq.report.table import Figure, Panel, Table
+from fewshot_uq.report.layout import Figure, Panel, Table
 from fewshot_uq.report.text import one_line
 
 _ESCAPES = str.maketrans(
@@ -35,7 +36,7 @@ def escape_latex(text: str) -> str:
 
 
 def _figure(figure: Figure) -> str:
-    if not figure.mean[-1].isdigit():
+    if not re.fullmatch(r"[-+]?[0-9.]+", figure.mean) or figure == Figure():
         return "--" if figure == Figure() else figure.mean
     mean = ("{}", r"\mathbf{{{}}}", r"\underline{{{}}}")[figure.rank].format(figure.mean)
     interval = rf"{{\scriptstyle\,\pm\,{figure.interval}}}" if figure.interval else ""
@@ -53,7 +54,9 @@ def _panel(panel: Panel, row_title: str) -> list[str]:
         for (_, span), stop in zip(panel.groups, stops, strict=True)
     )
     lines = [
-        row("", [rf"\multicolumn{{{span}}}{{c}}{{{title}}}" for title, span in panel.groups]),
+        row(
+            "", [rf"\multicolumn{{{n}}}{{c}}{{{escape_latex(title)}}}" for title, n in panel.groups]
+        ),
         " ".join(rules),
         row(row_title, [escape_latex(name) for name in panel.header]),
     ]

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fewshot_uq.data.data_set import DataSet
 from fewshot_uq.data.download import downloads_off
 from fewshot_uq.data.images import decode
 from fewshot_uq.data.pool import Pool
-from fewshot_uq.data.screening import screen
 from fewshot_uq.data.source import Source
 from fewshot_uq.data.splits import readable_name
 from fewshot_uq.errors import InputError
@@ -24,23 +24,23 @@ class Picture(NamedTuple):
     lines: list[str]
 
 
-def _reopened(provenance: Provenance, ood: str | None) -> Pool | None:
+def _reopened(
+    provenance: Provenance, ood: str | None = None, inside: Pool | None = None
+) -> Pool | None:
+    """The in-distribution images, or an OOD set's. Held-out classes are those of `inside`."""
     config, experiment = provenance.runs[-1]["config"], provenance.experiment
     number = None if ood is None else list(provenance.data["ood"]).index(ood)
     source = Source.model_validate(config["id"] if number is None else config["ood"][number])
     if source.is_held_out:
-        return _reopened(provenance, None)
+        return inside
+    root = Path(config["data_root"]) if "data_root" in config else None
     try:
         with downloads_off():
-            pool = source.open(Path(config["data_root"]) if "data_root" in config else None)
-        screened = screen(
-            pool.cut_to_smallest_class() if config["equal_class_sizes"] else pool,
-            config["skip_corrupt"],
-        )
+            data = DataSet.open(source, root, config["skip_corrupt"], config["equal_class_sizes"])
     except (InputError, OSError):
         return None
     expected = experiment["id_data"] if number is None else experiment["ood_data"][number][1]
-    return screened.pool if pool.has_images and screened.fingerprint == expected else None
+    return data.pool if data.pool.has_images and data.screened.fingerprint == expected else None
 
 
 def _picture(pool: Pool, row: int, *notes: str) -> Picture:
@@ -52,7 +52,7 @@ def _picture(pool: Pool, row: int, *notes: str) -> Picture:
 def episode_pictures(sample: Sample, oods: list[str]) -> dict[str, list[Picture]]:
     """The sample's first episode, by heading. Empty if the images are not at hand."""
     provenance = sample.entry.experiment.provenance
-    if (inside := _reopened(provenance, None)) is None:
+    if (inside := _reopened(provenance)) is None:
         return {}
     support, queries = sample.arrays["support"][0], sample.arrays["query"][0].ravel()
     names = [readable_name(inside.classes[inside.labels[rows[0]]]) for rows in support]
@@ -75,7 +75,7 @@ def episode_pictures(sample: Sample, oods: list[str]) -> dict[str, list[Picture]
         "Most confident errors": [_picture(inside, queries[i], answer(i)) for i in errors[:_SHOWN]],
     }
     for number, (ood, part) in enumerate(sample.outside.items()):
-        if ood in oods and (pool := _reopened(provenance, ood)):
+        if ood in oods and (pool := _reopened(provenance, ood, inside)):
             rows, order = (
                 sample.arrays[f"ood.{number}"][0],
                 np.argsort(-sample.certainty("ood_aupr")[0, part]),

@@ -6,18 +6,14 @@ from typing import Any, Literal, TypedDict, Unpack
 
 import pandas as pd
 
-from fewshot_uq.errors import InputError, suggestion
+from fewshot_uq.errors import InputError
 from fewshot_uq.report.comparison import Comparison, comparisons
 from fewshot_uq.report.experiments import Experiment
-from fewshot_uq.report.latex import latex_table
 from fewshot_uq.report.selection import Entry, ReportOptions, select_entries, select_series
-from fewshot_uq.report.table import Table
-from fewshot_uq.report.text import markdown_table, terminal_table
+from fewshot_uq.report.table import ComparisonTable
+from fewshot_uq.report.writers import Format, tables_text
 from fewshot_uq.results.statistics import Interval
 from fewshot_uq.results.summary import as_csv, cell_rows
-
-Format = Literal["terminal", "markdown", "latex", "csv", "html"]
-_WRITERS = {"terminal": terminal_table, "markdown": markdown_table, "latex": latex_table}
 
 
 class Selection(TypedDict, total=False):
@@ -123,20 +119,17 @@ class Results:
         if format == "csv":
             return as_csv(self.to_dataframe(**selection))
         if format == "html":
-            from fewshot_uq.report.page import html_page  # late, since it loads matplotlib
+            from fewshot_uq.report.page import few_shot_page  # late, since it loads matplotlib
 
-            return html_page(self._comparisons(selection), self._experiments)
-        if format not in _WRITERS:
-            raise InputError(
-                f"There is no format '{format}'. {suggestion(format, [*_WRITERS, 'csv', 'html'])}"
-            )
-        return "\n\n".join(_WRITERS[format](Table(c)) for c in self._comparisons(selection)) + "\n"
+            return few_shot_page(self._comparisons(selection), self._experiments)
+        return tables_text(map(ComparisonTable, self._comparisons(selection)), format)
 
     def save_figures(self, folder: str | Path, **selection: Unpack[Selection]) -> list[Path]:
         """Write every figure as PDF and PNG, and return the paths."""
-        from fewshot_uq.report.figures import save_figures
+        from fewshot_uq.report.figures import comparison_plots, save_figures
 
-        return save_figures(self._comparisons(selection), Path(folder).expanduser())
+        plots = [(found.title, comparison_plots(found)) for found in self._comparisons(selection)]
+        return save_figures(plots, Path(folder).expanduser())
 
     def __str__(self) -> str:
         return self.table()

@@ -8,6 +8,15 @@ import numpy as np
 from fewshot_uq.report.selection import Entry
 
 
+def stored_score(arrays: dict[str, np.ndarray], name: str) -> np.ndarray | None:
+    return arrays.get(f"certainty.{name}", arrays.get(f"uncertainty.{name}"))
+
+
+def signed_score(arrays: dict[str, np.ndarray], name: str) -> np.ndarray:
+    """Signed so that higher means more certain."""
+    return arrays[key] if (key := f"certainty.{name}") in arrays else -arrays[f"uncertainty.{name}"]
+
+
 @dataclass(frozen=True)
 class Sample:
     """Per-image arrays have shape (episodes, images): the queries, then each OOD set."""
@@ -41,14 +50,11 @@ class Sample:
         return self.probabilities[:, self.inside].argmax(-1) == self.labels
 
     def score(self, name: str) -> np.ndarray | None:
-        return self.arrays.get(f"certainty.{name}", self.arrays.get(f"uncertainty.{name}"))
+        return stored_score(self.arrays, name)
 
     def certainty(self, metric: str) -> np.ndarray:
         """The head's own score for a metric, signed so that higher means more certain."""
-        name = self.entry.own_score(metric)
-        if f"certainty.{name}" in self.arrays:
-            return self.arrays[f"certainty.{name}"]
-        return -self.arrays[f"uncertainty.{name}"]
+        return signed_score(self.arrays, self.entry.own_score(metric))
 
 
 def read_sample(entry: Entry) -> Sample | None:

@@ -8,10 +8,10 @@ from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, field_validator
+from pydantic import BeforeValidator
 
 from fewshot_uq.errors import InputError, suggestion
-from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, Column, own_score
+from fewshot_uq.metrics.catalogue import HEADLINE, Column, MetricNames, own_score
 from fewshot_uq.options import Options, as_list
 from fewshot_uq.report.experiments import Experiment
 from fewshot_uq.results.pieces import Cell, Piece
@@ -31,19 +31,11 @@ class ReportOptions(Options):
     ood: WholeNames = ()
     ways: Numbers = ()
     shots: Numbers = ()
-    metrics: Names = ()  # each `metric` or `metric:score`
+    metrics: MetricNames = ()
     rows: Literal["head", "backbone", "ood"] = "head"
     baseline: str | None = None  # a row's name, or "none"
     interval: Interval = "episodes"
     published: bool = False
-
-    @field_validator("metrics")
-    @classmethod
-    def _are_known(cls, metrics: tuple[str, ...]) -> tuple[str, ...]:
-        for name in (metric.partition(":")[0] for metric in metrics):
-            if name not in METRICS:
-                raise ValueError(f"there is no metric '{name}'. {suggestion(name, METRICS)}")
-        return metrics
 
     @property
     def columns(self) -> list[tuple[str, str]]:

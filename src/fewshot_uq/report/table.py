@@ -1,40 +1,23 @@
-"""A comparison laid out as the I-EDL paper does, as plain text that no format has touched yet."""
+"""A comparison laid out as the I-EDL paper does."""
 
 import itertools
-import math
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from fewshot_uq.data import published
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS
 from fewshot_uq.report.caption import are_published_files, caption
 from fewshot_uq.report.comparison import Comparison, Place, Standing
+from fewshot_uq.report.layout import Figure, Panel
 from fewshot_uq.results.statistics import SIGNIFICANCE
 
 _ROW_TITLES = {"head": "Head", "backbone": "Backbone", "ood": "OOD set"}
-
-
-class Figure(NamedTuple):
-    mean: str = "-"
-    interval: str = ""
-    rank: int = 0
-    mark: str = ""
-
-
-class Panel(NamedTuple):
-    """Some settings side by side."""
-
-    groups: list[tuple[str, int]]  # each setting's title, and how many columns it has
-    header: list[str]
-    blocks: list[list[tuple[str, list[Figure]]]]  # measured rows, differences, published rows
 
 
 def _figure(
     mean: float, interval: float, standing: Standing | None = None, sign: str = ""
 ) -> Figure:
     rank, is_tied = standing or Standing()
-    text = "undefined" if math.isnan(mean) else f"{mean:{sign}z.2f}"
-    return Figure(text, "" if math.isnan(interval) else f"{interval:.2f}", rank, "†" * is_tied)
+    return Figure.of(mean, interval, sign)._replace(rank=rank, mark="†" * is_tied)
 
 
 def place_title(place: Place, names_ood: bool) -> str:
@@ -50,7 +33,7 @@ def place_title(place: Place, names_ood: bool) -> str:
 
 
 @dataclass(frozen=True)
-class Table:
+class ComparisonTable:
     comparison: Comparison
 
     @property

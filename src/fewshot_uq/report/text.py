@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tabulate import tabulate
 
-from fewshot_uq.report.table import Figure, Panel, Table
+from fewshot_uq.report.layout import Figure, Panel, Table
 
 
 def one_line(text: str) -> str:
@@ -21,12 +21,12 @@ def _plain(figure: Figure) -> str:
 
 def _header(panel: Panel, join: Callable[[str, str], str]) -> list[str]:
     groups = [title if index == 0 else "" for title, span in panel.groups for index in range(span)]
-    return [join(group, one_line(name)) for group, name in zip(groups, panel.header, strict=True)]
+    return [join(*map(one_line, texts)) for texts in zip(groups, panel.header, strict=True)]
 
 
 def terminal_table(table: Table) -> str:
     width = shutil.get_terminal_size((100, 24)).columns
-    longest = max(map(len, table.comparison.rows))
+    longest = max(len(name) for panel in table.panels() for name, _ in panel.blocks[0])
     parts = []
     for panel in table.panels((width - longest - 4) // 19):
         rows = [
@@ -42,7 +42,7 @@ def terminal_table(table: Table) -> str:
 
 def escape_markdown(text: str) -> str:
     escaped = re.sub(r"([\\`*_\[\]<>|&~$#])", r"\\\1", one_line(text))
-    return re.sub(r"^(\s*[0-9]*)([-+=.)])", r"\1\\\2", escaped)  # nor may it open a list
+    return re.sub(r"^(\s*(?=[-+=])|\s*[0-9]+(?=[.)]))", r"\1\\", escaped)  # nor may it open a list
 
 
 def _markdown_figure(figure: Figure) -> str:
@@ -53,7 +53,7 @@ def _markdown_figure(figure: Figure) -> str:
 def markdown_table(table: Table) -> str:
     parts = []
     for panel in table.panels():
-        header = _header(panel, lambda group, name: f"{group}<br>{escape_markdown(name)}")
+        header = _header(panel, lambda *texts: "<br>".join(map(escape_markdown, texts)))
         rows = [[table.row_title, *header], [":--", *["--:"] * len(header)]]
         rows += [
             [escape_markdown(name), *map(_markdown_figure, figures)]

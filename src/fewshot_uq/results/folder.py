@@ -11,7 +11,7 @@ from fewshot_uq.files import write_text
 from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.progress import log
 from fewshot_uq.results.pieces import DISJOINT_FOLDER, METRICS_FOLDER, Cell, Piece, missing_episodes
-from fewshot_uq.results.provenance import FILE_NAME, Provenance, read_provenance
+from fewshot_uq.results.provenance import FILE_NAME, NETWORK_RECORD, Provenance, read_provenance
 from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 
 OUR_NAMES = (FILE_NAME, "config.yaml", "summary.csv", METRICS_FOLDER, DISJOINT_FOLDER)
@@ -21,10 +21,11 @@ def check_usable(folder: Path) -> None:
     """Refuse a folder where a run would overwrite files that it did not write."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder as --out.")
-    taken = [name for name in OUR_NAMES if (folder / name).exists()]
+    taken = [name for name in (*OUR_NAMES, NETWORK_RECORD) if (folder / name).exists()]
     if taken and not (folder / FILE_NAME).exists():
         raise InputError(
-            f"{folder} is not a results folder, yet holds {listed(taken)}. Choose another --out."
+            f"{folder} is not a few-shot results folder, yet holds {listed(taken)}. "
+            "Choose another --out."
         )
 
 

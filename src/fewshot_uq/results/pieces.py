@@ -21,6 +21,12 @@ DISJOINT_FOLDER = "disjoint"  # laid out like the results folder, for episodes t
 _SAMPLE = "sample."
 
 
+def folder_name(*labels: str) -> str:
+    """Readable, safe on any file system, and distinct for distinct labels."""
+    words = re.sub(r"[^a-z0-9]+", "-", " ".join(label[:30] for label in labels).lower())
+    return f"{words.strip('-')}-{text_digest(*labels)[:8]}"
+
+
 class Cell(NamedTuple):
     backbone: str
     head: str
@@ -32,10 +38,7 @@ class Cell(NamedTuple):
         return setting_name(self.n_way, self.n_shot)
 
     def folder_in(self, results: Path) -> Path:
-        """Its name is readable, safe on any file system, and distinct for distinct cells."""
-        words = re.sub(r"[^a-z0-9]+", "-", f"{self.backbone[:30]} {self.head[:30]}".lower())
-        name = f"{self.setting}-{words.strip('-')}-{text_digest(self.backbone, self.head)[:8]}"
-        return results / METRICS_FOLDER / name
+        return results / METRICS_FOLDER / f"{self.setting}-{folder_name(self.backbone, self.head)}"
 
     def __str__(self) -> str:
         return f"{self.head} at {self.n_way}-way {self.n_shot}-shot on {self.backbone}"

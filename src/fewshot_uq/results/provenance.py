@@ -14,6 +14,7 @@ from fewshot_uq.results.pieces import Cell
 
 RESULTS_FORMAT = 1
 FILE_NAME = "provenance.json"
+NETWORK_RECORD = "network.json"  # in its place, where whole networks were trained
 
 Facts = dict[str, Any]
 
@@ -104,6 +105,11 @@ def differences(stored: Any, asked: Any, what: str = "") -> Iterator[str]:
 
 def read_provenance(folder: Path) -> Provenance:
     path = folder / FILE_NAME
+    if not path.is_file() and (folder / NETWORK_RECORD).is_file():
+        raise InputError(
+            f"{folder} holds whole networks, not episodes. Report it apart from few-shot results; "
+            "in Python, with load_network_results."
+        )
     if not path.is_file():
         raise InputError(f"{folder} is not a results folder: it has no {FILE_NAME}.")
     try:

@@ -37,7 +37,7 @@ def ood_names(comparison: Comparison, samples: dict[str, Sample]) -> list[str]:
     return list(comparison.options.ood or names)
 
 
-def _plots(comparison: Comparison) -> Iterator[Plot]:
+def comparison_plots(comparison: Comparison) -> Iterator[Plot]:
     yield from means.against_shots(comparison)
     yield from means.paired_differences(comparison)
     if samples := first_samples(comparison):
@@ -51,7 +51,8 @@ def _plots(comparison: Comparison) -> Iterator[Plot]:
             yield from dirichlet.simplex(sample, row, oods[0])
 
 
-def rendered_figures(comparison: Comparison, kinds: Sequence[str]) -> list[Rendered]:
+def rendered_figures(plots: Iterator[Plot], kinds: Sequence[str]) -> list[Rendered]:
+    """`plots` is lazy, so that they are drawn in the project's style."""
     rendered = []
     with (
         matplotlib.rc_context(SETTINGS),
@@ -59,7 +60,7 @@ def rendered_figures(comparison: Comparison, kinds: Sequence[str]) -> list[Rende
         progress_bar("Drawing", None, "figure") as bar,
     ):
         warnings.filterwarnings("ignore", "All-NaN")  # an undefined interval has no bar
-        for plot in _plots(comparison):
+        for plot in plots:
             content = {}
             for kind in kinds:
                 file, undated = io.BytesIO(), {"CreationDate": None} if kind == "pdf" else None
@@ -70,16 +71,16 @@ def rendered_figures(comparison: Comparison, kinds: Sequence[str]) -> list[Rende
     return rendered
 
 
-def save_figures(comparisons: Sequence[Comparison], folder: Path) -> list[Path]:
+def save_figures(plots_by_title: Sequence[tuple[str, Iterator[Plot]]], folder: Path) -> list[Path]:
     """Each figure as PDF and PNG, and their captions in `captions.txt`."""
     paths, captions, uses = [], [], Counter[str]()
-    for comparison in comparisons:
-        for figure in rendered_figures(comparison, ("pdf", "png")):
-            words = f"{comparison.title if len(comparisons) > 1 else ''} {figure.name}"
+    for title, plots in plots_by_title:
+        for figure in rendered_figures(plots, ("pdf", "png")):
+            words = f"{title if len(plots_by_title) > 1 else ''} {figure.name}"
             name = re.sub(r"[^a-z0-9_]+", "-", words.lower()).strip("-")[:180]
             uses[name] += 1
             name += f".{uses[name]}" if uses[name] > 1 else ""
-            captions.append(f"{name}: {comparison.title}. {figure.caption}\n")
+            captions.append(f"{name}: {title}. {figure.caption}\n")
             for kind, content in figure.content.items():
                 paths.append(folder / f"{name}.{kind}")
                 with replacing(paths[-1]) as file:

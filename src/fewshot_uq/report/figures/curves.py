@@ -2,7 +2,7 @@
 so a curve is the mean of the episodes' curves.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
@@ -12,6 +12,7 @@ from fewshot_uq.report.figures.style import Plot, add_legend, look, new_figure
 from fewshot_uq.report.samples import Sample
 
 GRID = np.linspace(0, 1, 201)
+ROC_LABELS = {"xlabel": "False-positive rate, %", "ylabel": "True-positive rate, %"}
 _FEWEST_IN_BIN = 10
 
 Curve = tuple[np.ndarray, np.ndarray]
@@ -31,9 +32,14 @@ def precision_recall(sample: Sample, ood: str) -> Curve:
     return GRID[1:], np.mean(curves, 0)
 
 
-def receiver_operating(sample: Sample, ood: str) -> Curve:
-    curves = [np.interp(GRID, *roc_curve(*ranking)[:2]) for ranking in _rankings(sample, ood)]
+def mean_roc(rankings: Iterable[tuple[np.ndarray, np.ndarray]]) -> Curve:
+    """Each ranking is (is_positive, scores)."""
+    curves = [np.interp(GRID, *roc_curve(*ranking)[:2]) for ranking in rankings]
     return np.r_[0, GRID], np.r_[0, np.mean(curves, 0)]
+
+
+def receiver_operating(sample: Sample, ood: str) -> Curve:
+    return mean_roc(_rankings(sample, ood))
 
 
 def risk_coverage(sample: Sample) -> Curve:
@@ -59,7 +65,9 @@ def reliability(sample: Sample) -> Curve:
     )
 
 
-def _plot(name: str, about: str, curves: dict[str, Curve], order: list[str], **labels: str) -> Plot:
+def curves_plot(
+    name: str, about: str, curves: dict[str, Curve], order: list[str], **labels: str
+) -> Plot:
     figure = new_figure(2.5)
     axes = figure.subplots()
     if name.startswith(("roc", "reliability")):
@@ -90,15 +98,15 @@ def score_curves(samples: dict[str, Sample], order: list[str], oods: list[str]) 
         about = f"against {ood} by each head's OOD score, in-distribution positive; {basis}."
         curves = {row: precision_recall(sample, ood) for row, sample in having.items()}
         labels = {"xlabel": "Recall, %", "ylabel": "Precision, %", "title": f"{title}, {ood}"}
-        yield _plot(
+        yield curves_plot(
             f"precision-recall {ood}", f"Precision and recall {about}", curves, order, **labels
         )
         curves = {row: receiver_operating(sample, ood) for row, sample in having.items()}
-        labels |= {"xlabel": "False-positive rate, %", "ylabel": "True-positive rate, %"}
-        yield _plot(f"roc {ood}", f"ROC {about}", curves, order, **labels)
+        labels |= ROC_LABELS
+        yield curves_plot(f"roc {ood}", f"ROC {about}", curves, order, **labels)
     about = f"Reliability, pooled, in bins of {_FEWEST_IN_BIN} queries or more; {basis}."
     curves = {row: reliability(sample) for row, sample in samples.items()}
-    yield _plot(
+    yield curves_plot(
         "reliability",
         about,
         curves,
@@ -109,6 +117,6 @@ def score_curves(samples: dict[str, Sample], order: list[str], oods: list[str]) 
     )
     about = f"Error rate among the queries that each head is surest of; {basis}."
     curves = {row: risk_coverage(sample) for row, sample in samples.items()}
-    yield _plot(
+    yield curves_plot(
         "risk-coverage", about, curves, order, xlabel="Coverage, %", ylabel="Risk, %", title=title
     )

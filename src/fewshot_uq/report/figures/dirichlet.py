@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.tri import Triangulation
 
 from fewshot_uq.report.figures.style import COLOURS, Plot, add_legend, look, new_figure
 from fewshot_uq.report.samples import Sample
 
-_MEASURES = {
+MEASURES = {
     "alpha0": ("log10 alpha0", True),
     "differential_entropy": ("Differential entropy", False),
     "mutual_information": ("log10 mutual information", True),
@@ -21,23 +22,20 @@ def _title(sample: Sample, row: str) -> str:
     return f"{row}, {sample.entry.cell.n_way}-way {sample.entry.cell.n_shot}-shot"
 
 
-def score_densities(sample: Sample, row: str, oods: list[str]) -> Iterator[Plot]:
-    scores = {name: score for name in _MEASURES if (score := sample.score(name)) is not None}
-    if not scores:
-        return
-    parts = [sample.inside, *(sample.outside[ood] for ood in oods if ood in sample.outside)]
+def density_figure(title: str, scores: dict[str, np.ndarray], parts: dict[str, slice]) -> Figure:
+    """Scores are (episodes, images), and `parts` says which images belong to which set."""
     figure = new_figure(0.3 + 0.95 * len(scores))
-    figure.suptitle(_title(sample, row), fontsize=8)
+    figure.suptitle(title, fontsize=8)
     for axes, (name, score) in zip(
         figure.subplots(len(scores), squeeze=False).flat, scores.items(), strict=True
     ):
-        label, is_logarithmic = _MEASURES[name]
+        label, is_logarithmic = MEASURES[name]
         values = (
             np.log10(score.clip(1e-30).astype(float)) if is_logarithmic else score.astype(float)
         )
         edges = np.histogram_bin_edges(values, 50, tuple(np.quantile(values, [0.002, 0.998])))
         shapes = []
-        for index, part in enumerate(parts):
+        for index, part in enumerate(parts.values()):
             density = (
                 np.histogram(values[:, part], edges)[0] / values[:, part].size / np.diff(edges)
             )
@@ -54,9 +52,17 @@ def score_densities(sample: Sample, row: str, oods: list[str]) -> Iterator[Plot]
         if np.histogram(values, edges)[0].max() > values.size / 4:  # a spike would hide the rest
             axes.set(yscale="log", ylabel="Log density")
         axes.tick_params(axis="y", which="both", left=False, labelleft=False)
-    add_legend(figure, shapes, ["in-distribution", *(ood for ood in oods if ood in sample.outside)])
-    about = f"{_title(sample, row)}: scores over the first {len(sample.probabilities)} episodes."
-    yield Plot(f"densities {row}", about, figure)
+    add_legend(figure, shapes, list(parts))
+    return figure
+
+
+def score_densities(sample: Sample, row: str, oods: list[str]) -> Iterator[Plot]:
+    if scores := {name: score for name in MEASURES if (score := sample.score(name)) is not None}:
+        outside = {ood: sample.outside[ood] for ood in oods if ood in sample.outside}
+        title = _title(sample, row)
+        figure = density_figure(title, scores, {"in-distribution": sample.inside} | outside)
+        about = f"{title}: scores over the first {len(sample.probabilities)} episodes."
+        yield Plot(f"densities {row}", about, figure)
 
 
 def draw_simplex(axes: Axes, alpha: np.ndarray, steps: int = 90) -> None:
@@ -79,6 +85,18 @@ def draw_simplex(axes: Axes, alpha: np.ndarray, steps: int = 90) -> None:
     axes.set(aspect="equal", xticks=[], yticks=[], frame_on=False)
 
 
+def simplex_figure(title: str, alphas: dict[str, np.ndarray]) -> Figure:
+    figure = new_figure(1.55)
+    figure.suptitle(title, fontsize=8)
+    for axes, (name, alpha) in zip(figure.subplots(1, len(alphas)), alphas.items(), strict=True):
+        draw_simplex(axes, alpha)
+        axes.set_title(name)
+        axes.set_xlabel(
+            ", ".join(f"{x:.0f}" if 100 <= x < 1e4 else f"{x:.3g}" for x in alpha), fontsize=7
+        )
+    return figure
+
+
 def simplex(sample: Sample, row: str, ood: str) -> Iterator[Plot]:
     """The shares of three classes among themselves are Dirichlet too, with the same alphas."""
     total = sample.score("alpha0")
@@ -91,17 +109,9 @@ def simplex(sample: Sample, row: str, ood: str) -> Iterator[Plot]:
         "Ambiguous": own[np.sort(own)[:, 1].argmax()],
         "OOD": foreign[np.argsort(total[0, sample.outside[ood]])[len(foreign) // 2]],
     }
-    figure = new_figure(1.55)
-    figure.suptitle(_title(sample, row), fontsize=8)
-    for axes, (name, values) in zip(figure.subplots(1, 3), shown.items(), strict=True):
-        draw_simplex(axes, values)
-        axes.set_title(name)
-        axes.set_xlabel(
-            ", ".join(f"{x:.0f}" if 100 <= x < 1e4 else f"{x:.3g}" for x in values), fontsize=7
-        )
     about = (
         f"{_title(sample, row)}: the Dirichlet's density (fourth root), mean and alpha over the "
         "first episode's first three classes (left, right, top), for the query with the largest "
         f"alpha, the one with the largest second alpha, and the {ood} image of median alpha0."
     )
-    yield Plot(f"simplex {row}", about, figure)
+    yield Plot(f"simplex {row}", about, simplex_figure(_title(sample, row), shown))

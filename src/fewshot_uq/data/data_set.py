@@ -1,0 +1,93 @@
+"""A source once it is opened and screened, and the check that two of them do not overlap."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from fewshot_uq.data.pool import Pool
+from fewshot_uq.data.screening import Screened, screen
+from fewshot_uq.data.source import Source
+from fewshot_uq.errors import InputError, listed
+from fewshot_uq.progress import log
+
+# Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
+_IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
+
+
+@dataclass(frozen=True, eq=False)
+class DataSet:
+    label: str
+    source: Source
+    screened: Screened
+
+    @classmethod
+    def open(
+        cls,
+        source: Source,
+        root: Path | None,
+        skip_corrupt: bool,
+        equal_class_sizes: bool = False,
+        part: str | None = None,
+    ) -> Self:
+        pool = source.open(root, part)
+        pool = pool.cut_to_smallest_class() if equal_class_sizes else pool
+        return cls(source.label, source, screen(pool, skip_corrupt))
+
+    def __str__(self) -> str:
+        size = f"{len(self.pool.labels):,} rows in {len(self.pool.classes)} classes"
+        return f"{self.label}: {self.pool.form}; {self.pool.split}; {size}."
+
+    @property
+    def pool(self) -> Pool:
+        return self.screened.pool
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "name": self.label,
+            "form": self.pool.form,
+            "split": self.pool.split,
+            "rows": len(self.pool.labels),
+            "classes": list(self.pool.classes),
+            "resolution": self.screened.resolution,
+            "skipped": self.screened.skipped,
+            "published_file": self.pool.facts.get("published_file"),
+        }
+
+
+def _shared_names(first: DataSet, second: DataSet) -> set[str]:
+    """Numbers say nothing, since each file counts from 0; nor does an unsorted folder's name."""
+    if (
+        min(len(first.pool.classes), len(second.pool.classes)) == 1
+        and first.source.source != second.source.source
+    ):
+        return set()
+    return {name for name in {*first.pool.classes} & {*second.pool.classes} if not name.isdecimal()}
+
+
+def refuse_overlap(
+    first: DataSet, second: DataSet, remedy: str, may_share_names: bool = False
+) -> None:
+    """Refuse if `second` has one of `first`'s classes, by name or by most of its images."""
+    known = set(first.screened.digests)
+    is_shared = np.array([digest in known for digest in second.screened.digests])
+    shared = np.bincount(second.pool.labels, is_shared)
+    classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.pool.class_sizes)}
+    alike = _shared_names(first, second)
+    classes |= set(filter(_IDENTIFYING_NAME.fullmatch, alike)) if may_share_names else alike
+    if classes:
+        names = listed(sorted(classes))
+        raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
+    if alike:
+        log.warning(
+            "%s and %s both have the class(es) %s.",
+            first.label,
+            second.label,
+            listed(sorted(alike)),
+        )
+    if is_shared.any():
+        log.warning(
+            "%s has %d image(s) that are also in %s.", second.label, is_shared.sum(), first.label
+        )

@@ -1,0 +1,59 @@
+"""What a network is trained and tested on, held in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fewshot_uq.errors import InputError
+
+Draw = Callable[[int], Tensor]
+"""That many random inputs, on the CPU."""
+
+
+def unit_pixels(inputs: Tensor) -> Tensor:
+    """Stored pixels as floats from 0 to 1. Floats stay as they are."""
+    return inputs / 255 if inputs.dtype == torch.uint8 else inputs
+
+
+@dataclass(frozen=True)
+class Data:
+    """Inputs are uint8 images (n, C, S, S) or float vectors (n, D)."""
+
+    title: str
+    classes: tuple[str, ...]
+    train: Tensor
+    train_labels: Tensor
+    test: Tensor
+    test_labels: Tensor
+    ood: dict[str, Tensor]
+    outliers: Callable[[Tensor], Draw] | None  # from the inputs that are trained on
+    facts: dict[str, Any]  # descriptions and fingerprints of `train`, `test`, `ood`, `outliers`
+    noise: float = 0.0
+    spread: float | None = None  # of Gaussian classes
+    clean_ood: frozenset[str] = frozenset()
+    pixel_range: tuple[float, float] = (0.0, 1.0)
+    probes: dict[str, Tensor] = field(default_factory=dict)  # inputs that figures show
+
+    def network_input(self, inputs: Tensor, is_noisy: bool = True) -> Tensor:
+        black, white = self.pixel_range
+        scaled = black + (white - black) * unit_pixels(inputs)
+        if not (is_noisy and self.noise):
+            return scaled
+        # Drawn on the CPU, so that every device is tested on the same images.
+        return scaled + self.noise * torch.randn(scaled.shape).to(scaled.device)
+
+    def split(self, validation_share: float, seed: int) -> tuple[Tensor, Tensor]:
+        """Rows of `train` for fitting and for validation, with that share of each class."""
+        labels = self.train_labels.numpy()
+        order = np.random.PCG64(seed).random_raw(len(labels)).argsort()
+        is_held = np.zeros(len(labels), bool)
+        for label, name in enumerate(self.classes):
+            rows = order[labels[order] == label]
+            if len(rows) < 2:
+                raise InputError(f"The class '{name}' needs two examples: to fit and to validate.")
+            is_held[rows[: np.clip(round(validation_share * len(rows)), 1, len(rows) - 1)]] = True
+        return torch.from_numpy(np.flatnonzero(~is_held)), torch.from_numpy(np.flatnonzero(is_held))

@@ -1,0 +1,92 @@
+"""Decoding a data set into one tensor, in the form of the training images."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from torch import Tensor
+
+from fewshot_uq.data.data_set import DataSet
+from fewshot_uq.data.images import content_digest, decode
+from fewshot_uq.errors import InputError
+from fewshot_uq.networks.config import ImageSource, NetworkConfig
+from fewshot_uq.progress import progress_bar
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded(DataSet):
+    """Its digests are those of `inputs`, so they do not depend on how the images were stored."""
+
+    inputs: Tensor
+
+    def facts(self) -> dict[str, Any]:
+        return self.description() | {
+            "fingerprint": self.screened.fingerprint,
+            "shape": list(self.inputs.shape[1:]),
+            "inverted": getattr(self.source, "invert", False),
+        }
+
+    @property
+    def background(self) -> float:
+        """The median of the images' top rows, from 0 for black to 1 for white."""
+        return int(self.inputs[..., 0, :].median()) / 255
+
+
+@dataclass(frozen=True)
+class ImageFormat:
+    """How the training images look, and so how every other image is made to look."""
+
+    size: int
+    sharpness: int  # no image keeps more pixels a side, or sharpness would give OOD images away
+    mode: str = "RGB"
+
+    def pixels(self, image: Image.Image, invert: bool) -> np.ndarray:
+        """(C, S, S): the central square."""
+        image = ImageOps.fit(image, (self.sharpness,) * 2, Image.Resampling.BILINEAR)
+        image = image.resize((self.size,) * 2, Image.Resampling.BILINEAR).convert(self.mode)
+        values = np.asarray(ImageOps.invert(image) if invert else image)
+        return np.atleast_3d(values).transpose(2, 0, 1)
+
+
+def _is_grey(data: DataSet) -> bool:
+    images = (np.asarray(decode(image)) for image in data.pool.items)
+    return all((image == image[..., :1]).all() for image in images)
+
+
+def format_of(train: DataSet, config: NetworkConfig) -> ImageFormat | None:
+    resolution = train.screened.resolution
+    if not train.pool.has_images or resolution is None:
+        if config.augment or config.image_size or config.pixel_range != (0, 1):
+            raise InputError("augment, image_size and pixel_range are for images, not features.")
+        return None
+    size = config.image_size or min(resolution)
+    is_grey = not config.pretrained and _is_grey(train)
+    return ImageFormat(size, min(size, *resolution), "L" if is_grey else "RGB")
+
+
+def load(data: DataSet, form: ImageFormat | None) -> Loaded:
+    source, screened, pool = data.source, data.screened, data.pool
+    assert isinstance(source, ImageSource)
+    if pool.has_images != (form is not None):
+        kinds = ("features", "images") if form else ("images", "features")
+        raise InputError(f"{source.label} holds {kinds[0]}, but the training data are {kinds[1]}.")
+    if form is None:
+        if source.invert:
+            raise InputError(f"{source.label} holds features, which cannot be inverted.")
+        return Loaded(source.label, source, screened, torch.from_numpy(pool.items))
+    shape = (len(pool.items), len(form.mode), form.size, form.size)
+    try:
+        pixels = np.empty(shape, np.uint8)
+    except MemoryError:
+        raise InputError(
+            f"{source.label} takes {np.prod(shape) / 1e9:.0f} GB at {form.size} px, which is more "
+            "than there is memory. Lower --image-size."
+        ) from None
+    for row, image in enumerate(
+        progress_bar("Decoding", len(pixels), "image", iterable=pool.items)
+    ):
+        pixels[row] = form.pixels(decode(image), source.invert)
+    screened = replace(screened, digests=[content_digest(row) for row in pixels])
+    return Loaded(source.label, source, screened, torch.from_numpy(pixels))

@@ -1,0 +1,80 @@
+"""Running a whole-network experiment into a folder, or finishing one."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock, Timeout
+
+from fewshot_uq.devices import choose_device, environment
+from fewshot_uq.files import replacing
+from fewshot_uq.networks.config import NetworkConfig
+from fewshot_uq.networks.folder import check_usable, claim, refuse_other_training, row_of
+from fewshot_uq.networks.gaussians import three_gaussians
+from fewshot_uq.networks.job import Job
+from fewshot_uq.networks.sources import load_data
+from fewshot_uq.networks.testing import measure
+from fewshot_uq.networks.training import train
+from fewshot_uq.progress import log
+from fewshot_uq.results import networks as stored
+
+
+def _jobs(config: NetworkConfig) -> list[Job]:
+    data_sets = list(map(three_gaussians, config.gaussians)) or load_data(config)
+    return [
+        Job(config, data, spec, config.seed + count)
+        for spec in config.methods
+        for data in data_sets
+        for count in range(config.setting_of(spec, "seeds"))
+    ]
+
+
+def _finish(job: Job, folder: Path, device: torch.device) -> None:
+    result = stored.read_stored(stored.Result, folder / stored.RESULT_NAME)
+    if result and result.answers(row_of(job)) and (folder / stored.SCORES_NAME).exists():
+        return
+    refuse_other_training(job, folder)  # again: another process may have been here since
+    network, history = train(job, folder / stored.CHECKPOINT_NAME, device)
+    best = stored.best_epoch(history, job.limits.stop_on)
+    log.info("%s: best of %d epochs is %d, with %s.", job, len(history), best, history[best - 1])
+    values, arrays = measure(job, network)
+    (folder / stored.RESULT_NAME).unlink(missing_ok=True)  # it vouches for the scores
+    with replacing(folder / stored.SCORES_NAME) as file:
+        np.savez_compressed(file, allow_pickle=False, **arrays)
+    stored.Result(
+        training=job.training,
+        testing=job.testing,
+        history=history,
+        metrics=[stored.Measured(*c, None if math.isnan(x) else x) for c, x in values.items()],
+        environment=environment(device),
+    ).write(folder / stored.RESULT_NAME)
+
+
+def _work(jobs: Sequence[Job], out: Path, device: torch.device, waits: bool) -> list[Job]:
+    """Finish the jobs, and return those that another process is working on."""
+    busy = []
+    for job in jobs:
+        folder = job.key.folder_in(out)
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(folder / ".lock", blocking=waits):
+                _finish(job, folder, device)
+        except Timeout:
+            busy.append(job)
+    return busy
+
+
+def run_experiment(config: NetworkConfig, out: Path) -> None:
+    check_usable(out)
+    device, jobs = choose_device(config.device), _jobs(config.located())
+    # What cannot be split or built fails here, before any training.
+    jobs[0].data.split(config.validation_share, config.seed)
+    with torch.random.fork_rng([]):
+        for job in {job.spec.label: job for job in jobs}.values():
+            job.build(job.data.train_labels.bincount())
+    claim(out, jobs)
+    if busy := _work(jobs, out, device, waits=False):
+        log.info("Waiting for %d network(s) that another process is training.", len(busy))
+        _work(busy, out, device, waits=True)

@@ -1,0 +1,102 @@
+"""What a reader must know to trust a table of whole networks, in sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.report.caption import commonest_score, describe_metric, distinct
+from fewshot_uq.report.networks.rows import MethodRow
+from fewshot_uq.results.networks import best_epoch
+from fewshot_uq.results.provenance import Facts
+
+
+def _chance(metric: str, data: Facts, oods: list[str]) -> str:
+    if metric in ("ood_aupr", "ood_aupr_out"):
+        inside, outsides = data["test"]["rows"], [data["ood"][ood]["rows"] for ood in oods]
+        shares = ((inside if metric == "ood_aupr" else n) / (inside + n) for n in outsides)
+        return distinct((f"{100 * share:.3g}" for share in shares), " and ")
+    return METRICS[metric].chance
+
+
+def _metrics(rows: list[MethodRow], columns: list[Column]) -> Iterator[str]:
+    for name in dict.fromkeys(column.metric for column in columns):
+        shown = [column for column in columns if column.metric == name]
+        own = commonest_score((row.label, row.own_score(name)) for row in rows)
+        scores = f"own score is {own}" if any(not column.score for column in shown) else ""
+        yield from describe_metric(
+            name, scores, _chance(name, rows[0].data, [c.ood for c in shown])
+        )
+    if any(column.metric.endswith("auroc") for column in columns):
+        yield "An AUROC is the same with the other class as positive."
+
+
+def _data(rows: list[MethodRow], oods: list[str]) -> Iterator[str]:
+    data, plan = rows[0].data, rows[0].plan
+
+    def sized(facts: Facts) -> str:
+        return f"{facts['name']} ({facts['rows']:,}{', inverted' * facts.get('inverted', 0)})"
+
+    held = f"{100 * plan.training['validation_share']:g}%"
+    yield (
+        f"Trained on {len(data['train']['classes'])} classes of {sized(data['train'])}, with "
+        f"{held} held out to choose the epoch by validation {plan.limits.stop_on}. Tested on "
+        f"{', '.join(map(sized, [data['test'], *(data['ood'][ood] for ood in oods)]))}."
+    )
+    if noise := plan.training["noise"]:
+        black, white = plan.training["pixel_range"]
+        clean = distinct(ood for ood in oods if ood in plan.testing["without_noise"])
+        scale = f", with pixels from {black:g} to {white:g}," * (len(data["train"]["shape"]) > 1)
+        yield (
+            f"Gaussian noise of standard deviation {noise:g}{scale} is added in training and "
+            f"testing{f', except to {clean}' if clean else ''}."
+        )
+    users = defaultdict(list)
+    for row in filter(lambda row: row.plan.outliers, rows):
+        users[row.plan.outliers].append(row.label)
+    for outliers, labels in users.items():
+        yield f"OOD training data of {distinct(labels)}: {outliers}."
+
+
+def _data_troubles(row: MethodRow, oods: list[str]) -> Iterator[str]:
+    data = row.data
+    if row.plan.training["pretrained"]:
+        yield "the network is pretrained, and may have seen the OOD classes"
+    if shared := data["test"].get("also_in_train"):
+        yield f"{shared:,} test example(s) are also training examples"
+    for facts in (data["train"], data["test"], *(data["ood"][ood] for ood in oods)):
+        if facts.get("skipped"):
+            yield f"{len(facts['skipped'])} unreadable image(s) of {facts['name']} were skipped"
+        if facts.get("opposite_background"):
+            yield f"{facts['name']} has the opposite background, which gives it away"
+
+
+def _method_troubles(row: MethodRow, columns: list[Column]) -> Iterator[str]:
+    for seed, (_, result) in row.trained.items():
+        best = result.history[best_epoch(result.history, row.plan.limits.stop_on) - 1]
+        if best.validation_accuracy <= row.data["train"]["commonest_share"] + 0.01:
+            yield f"{row.label}, seed {seed}, is no better than a constant answer"
+    for column in row.columns:
+        undefined = len(row.trained) - row.spread(column).n_seeds
+        if undefined and any(column.metric == shown.metric for shown in columns):
+            title = METRICS[column.metric].title
+            yield f"{title} of {row.label} is undefined for {undefined} seed(s), left out"
+
+
+def caption(title: str, rows: list[MethodRow], columns: list[Column], papers: list[str]) -> str:
+    oods = list(dict.fromkeys(column.ood for column in columns if column.ood))
+    notes = distinct((row.plan.note.rstrip(".") + "." for row in rows if row.plan.note), " ")
+    sentences = [
+        f"{title}.",
+        notes,
+        "Percent; mean ± standard deviation over seeds (n - 1 in the denominator; not a "
+        "confidence interval; absent for one seed).",
+        *_metrics(rows, columns),
+        *_data(rows, oods),
+    ]
+    if papers:
+        sentences.append(f"‡ Published by {distinct(papers, ' and ')}, from their own training.")
+    troubles = [*_data_troubles(rows[0], oods)]
+    troubles += [text for row in rows for text in _method_troubles(row, columns)]
+    if troubles:
+        sentences.append(f"Note: {distinct(troubles, '; ')}.")
+    return " ".join(filter(None, sentences))

@@ -1,0 +1,134 @@
+"""Figures of whole networks. All but the learning curves show each method's first seed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
+
+from fewshot_uq.report.figures.curves import ROC_LABELS, Curve, curves_plot, mean_roc
+from fewshot_uq.report.figures.dirichlet import MEASURES, density_figure, simplex_figure
+from fewshot_uq.report.figures.style import (
+    COLOURS,
+    COLUMN_INCHES,
+    Plot,
+    add_legend,
+    look,
+    new_figure,
+)
+from fewshot_uq.report.networks.rows import MethodRow
+from fewshot_uq.report.networks.table import NetworkTable
+from fewshot_uq.report.samples import signed_score, stored_score
+from fewshot_uq.results.networks import best_epoch
+
+_MAPPED = {
+    "entropy": "Entropy",
+    "mutual_information": "Mutual information",
+    "differential_entropy": "Differential entropy",
+}
+_EXAMPLES = ("A: in a class", "B: between", "C: far away")
+
+Arrays = dict[str, np.ndarray]
+
+
+def _learning_curves(table: NetworkTable) -> Plot:
+    figure = new_figure()
+    axes, lines = figure.subplots(), {}
+    for index, row in enumerate(table.rows):
+        for _, result in row.trained.values():
+            accuracy = [100 * epoch.validation_accuracy for epoch in result.history]
+            best = best_epoch(result.history, row.plan.limits.stop_on)
+            (lines[row.label],) = axes.plot(
+                range(1, len(accuracy) + 1), accuracy, markevery=[best - 1], lw=0.7, **look(index)
+            )
+    axes.set(xlabel="Epoch", ylabel="Validation accuracy, %", title=table.title)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    add_legend(figure, list(lines.values()), list(lines))
+    return Plot("learning", "One line for each seed, marked at the epoch that is tested.", figure)
+
+
+def _parts(arrays: Arrays) -> dict[str, slice]:
+    """Where each OOD set stands in the per-image arrays."""
+    edges = np.cumsum([len(arrays["labels"]), *arrays["ood_sizes"]])
+    return {str(name): slice(*edges[i : i + 2]) for i, name in enumerate(arrays["ood_names"])}
+
+
+def _roc(arrays: Arrays, score: str, ood: str) -> Curve:
+    count = len(arrays["labels"])
+    certainty = signed_score(arrays, score)
+    both = np.concatenate([certainty[:count], certainty[_parts(arrays)[ood]]])
+    return mean_roc([(np.arange(len(both)) < count, both)])
+
+
+def _roc_plots(table: NetworkTable, stored: dict[MethodRow, Arrays], ood: str) -> Iterator[Plot]:
+    """By the scores that the table shows: all in one plot if they are few, else one for each."""
+    by_score = {
+        asked: {
+            f"{row.label}: {score}": _roc(arrays, score, ood)
+            for row, arrays in stored.items()
+            if stored_score(arrays, score := asked or row.plan.ood_score) is not None
+        }
+        for asked in dict.fromkeys(column.score for column in table.columns if column.ood == ood)
+    }
+    if 0 < sum(map(len, by_score.values())) <= len(COLOURS):
+        by_score = {"": {name: c for curves in by_score.values() for name, c in curves.items()}}
+    about = f"ROC against {ood}, in-distribution positive, for each method's first seed."
+    labels = ROC_LABELS | {"title": f"{table.rows[0].plan.data}; {ood}"}
+    for score, curves in by_score.items():
+        yield curves_plot(f"roc {ood} {score}", about, curves, list(curves), **labels)
+
+
+def _densities(title: str, arrays: Arrays, oods: tuple[str, ...]) -> Figure | None:
+    scores = {name: x[None] for name in MEASURES if (x := stored_score(arrays, name)) is not None}
+    parts = {ood: _parts(arrays)[ood] for ood in oods}
+    inside = {"in-distribution": slice(len(arrays["labels"]))}
+    return density_figure(title, scores, inside | parts) if scores else None
+
+
+def _maps(title: str, arrays: Arrays) -> Figure:
+    names = [name for name in _MAPPED if f"grid.uncertainty.{name}" in arrays]
+    figure = Figure((2 * COLUMN_INCHES * (1 + len(names)) / 4, 2.25), layout="constrained")
+    figure.suptitle(title, fontsize=8)
+    first, *others = figure.subplots(1, 1 + len(names), sharex=True, sharey=True)
+    grid, points, labels = arrays["grid.inputs"], arrays["points.inputs"], arrays["labels"]
+    side, (low, high) = round(len(grid) ** 0.5), (grid.min(), grid.max())
+    for label in np.unique(labels):
+        shown = points[labels == label][:300].T
+        first.scatter(*shown, s=1.5, color=COLOURS[label], linewidths=0)
+    halo = [withStroke(linewidth=2, foreground="white")]
+    for name, place in zip(_EXAMPLES, arrays["examples.inputs"], strict=True):
+        first.annotate(name[0], place, ha="center", va="center", weight="bold", path_effects=halo)
+    first.set(title="Test points", aspect="equal")
+    for axes, name in zip(others, names, strict=True):
+        values = arrays[f"grid.uncertainty.{name}"].reshape(side, side)
+        floor = np.quantile(values, 0.02)  # differential entropy has no lower bound
+        image = axes.imshow(
+            values, "cividis", vmin=floor, origin="lower", extent=(low, high, low, high)
+        )
+        axes.set_title(_MAPPED[name])
+        figure.colorbar(image, location="bottom", shrink=0.9, ticks=MaxNLocator(4))
+    return figure
+
+
+def network_plots(table: NetworkTable) -> Iterator[Plot]:
+    yield _learning_curves(table)
+    scores = {row: row.first.arrays() for row in table.rows}
+    for ood in table.ood:
+        yield from _roc_plots(table, scores, ood)
+    for row, arrays in scores.items():
+        title, seed = f"{row.label} on {row.plan.data}", f"seed {min(row.trained)}"
+        if figure := _densities(title, arrays, table.ood):
+            about = f"Scores of {row.label}, {seed}, over the test data."
+            yield Plot(f"densities {row.label}", about, figure)
+        if "grid.inputs" in arrays:
+            about = f"Uncertainty of {row.label}, {seed}, over the plane, in nats."
+            yield Plot(f"maps {row.label}", about, _maps(title, arrays))
+        if "examples.alpha" in arrays:
+            alphas = dict(zip(_EXAMPLES, arrays["examples.alpha"], strict=True))
+            about = (
+                f"The Dirichlet of {row.label}, {seed}, at three points of the map: its density "
+                "(fourth root), mean and alpha. Left, right and top are the classes there."
+            )
+            alphas = {name: alpha[[1, 2, 0]] for name, alpha in alphas.items()}
+            yield Plot(f"simplex {row.label}", about, simplex_figure(title, alphas))

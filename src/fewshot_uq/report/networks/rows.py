@@ -1,0 +1,103 @@
+"""Reading whole-network folders: each method with its trained networks, joined over folders."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from fewshot_uq.errors import InputError, first_line
+from fewshot_uq.metrics.catalogue import Column, own_score
+from fewshot_uq.results import networks as stored
+from fewshot_uq.results.provenance import NETWORK_RECORD, Facts
+
+
+class Trained(NamedTuple):
+    folder: Path
+    result: stored.Result
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        path = self.folder / stored.SCORES_NAME
+        try:
+            with path.open("rb") as file:
+                return dict(np.load(file, allow_pickle=False))
+        except Exception as error:  # zip and numpy fail in many ways
+            raise InputError(
+                f"{path} cannot be read ({first_line(error)}). Delete it and repeat the "
+                "experiment's command, which tests that network again."
+            ) from error
+
+
+class Spread(NamedTuple):
+    """Over the seeds where a metric is defined, in percent."""
+
+    mean: float
+    std: float  # with n - 1 in the denominator, so NaN for one seed
+    n_seeds: int
+
+
+@dataclass(eq=False)
+class MethodRow:
+    plan: stored.Row
+    record: stored.Record
+    folder: Path
+    label: str
+    trained: dict[int, Trained] = field(default_factory=dict)  # by seed
+    planned: set[int] = field(default_factory=set)
+
+    @property
+    def data(self) -> Facts:
+        return self.record.data[self.plan.data]
+
+    @property
+    def title(self) -> str:
+        return f"{self.plan.training['network']} on {self.plan.data}"
+
+    @property
+    def unfinished(self) -> list[stored.Key]:
+        seeds = sorted(self.planned - self.trained.keys())
+        return [stored.Key(self.plan.data, self.label, seed) for seed in seeds]
+
+    @property
+    def first(self) -> Trained:
+        return self.trained[min(self.trained)]
+
+    @property
+    def columns(self) -> list[Column]:
+        return list(self.first.result.by_column)
+
+    def own_score(self, metric: str) -> str:
+        return own_score(metric, self.plan.confidence_score, self.plan.ood_score)
+
+    def spread(self, column: Column) -> Spread:
+        values = 100 * np.array([each.result.by_column[column] for each in self.trained.values()])
+        values = values[~np.isnan(values)]
+        mean = float(values.mean()) if len(values) else np.nan
+        return Spread(mean, float(values.std(ddof=1)) if len(values) > 1 else np.nan, len(values))
+
+    def add_networks(self, plan: stored.Row, root: Path) -> None:
+        for key in plan.networks:
+            self.planned.add(key.seed)
+            result = stored.read_stored(stored.Result, key.folder_in(root) / stored.RESULT_NAME)
+            if result and result.answers(plan):  # a seed that two folders have counts once
+                self.trained.setdefault(key.seed, Trained(key.folder_in(root), result))
+
+
+def join_folders(folders: Sequence[Path]) -> list[MethodRow]:
+    rows: dict[str, MethodRow] = {}
+    for folder in folders:
+        if (record := stored.read_stored(stored.Record, folder / NETWORK_RECORD)) is None:
+            raise InputError(f"{folder} holds no whole networks: it has no {NETWORK_RECORD}.")
+        for plan in record.rows:
+            row = MethodRow(plan, record, folder, plan.method)
+            row = rows.setdefault(plan.model_dump_json(exclude={"seeds"}), row)
+            row.add_networks(plan, folder)
+    uses = Counter((row.title, row.label) for row in rows.values())
+    names = {folder.absolute().name for folder in folders}
+    for row in rows.values():
+        if uses[row.title, row.label] > 1:
+            where = row.folder.absolute().name if len(names) == len(folders) else row.folder
+            row.label += f" [{where}]"
+    return list(rows.values())
