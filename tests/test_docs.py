@@ -12,9 +12,13 @@ from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.config_files import list_configs, load_config
 from fewshot_uq.cli.arguments import build_parser
 from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.networks.api import NetworkSettings
+from fewshot_uq.networks.config import NetworkConfig, load_network_config
+from fewshot_uq.networks.methods import METHODS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("*[se]/README.md")]
+PAGES = [ROOT / "README.md", ROOT / "episodes/README.md", *ROOT.glob("docs/*.md")]
+PAGES += ROOT.glob("results/**/README.md")
 
 
 def blocks(page, language):
@@ -42,7 +46,16 @@ def test_commands_parse_and_configs_load(tmp_path):
         assert build_parser().parse_args(command).command == command[0]
     for block in (block for page in PAGES for block in blocks(page, "yaml")):
         (tmp_path / "c.yaml").write_text(block)
-        assert load_config(tmp_path / "c.yaml", {"id": "a", "ood": "b"}).backbone
+        if "network:" in block:
+            assert load_network_config(tmp_path / "c.yaml", {}).methods
+        else:
+            assert load_config(tmp_path / "c.yaml", {"id": "a", "ood": "b"}).backbone
+    assert [load_network_config(name, {}).network for name in list_configs("network")] == [
+        "vgg16",
+        "mlp",
+        "convnet",
+        "convnet",
+    ]
     assert all(load_config(name, {}).heads for name in list_configs())
 
 
@@ -64,6 +77,7 @@ def test_links_lead_somewhere():
     [
         ("configuration", Config.model_fields),
         ("heads", fewshot_uq.list_heads()),
+        ("networks", [*NetworkConfig.model_fields, *METHODS, *list_configs("network")]),
         ("protocol", METRICS),
         ("python", dirichlet.__all__),
     ],
@@ -75,3 +89,5 @@ def test_pages_list_everything(page, names):
 
 def test_run_declares_every_config_key():
     assert set(api.Settings.__annotations__) == set(Config.model_fields) - {"format_version"}
+    keys = set(NetworkConfig.model_fields) - {"format_version"}
+    assert set(NetworkSettings.__annotations__) == keys

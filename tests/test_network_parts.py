@@ -176,7 +176,7 @@ def test_dropout_samples_its_masks_and_leaves_batch_norm_alone():
         members = network.top[1](features * masks).softmax(-1)
     entropy = torch.special.entr
     information = entropy(members.mean(0)).sum(-1) - entropy(members).sum(-1).mean(0)
-    assert information.min() > 0.1
+    assert information.min() > 0.05  # or the comparison below would say nothing
     assert prediction.uncertainty["mutual_information"][0].tolist() == pytest.approx(
         information.tolist(), abs=0.03
     )

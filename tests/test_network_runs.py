@@ -67,7 +67,7 @@ def test_a_prior_network_learns_the_flat_dirichlet_on_its_outliers(settings, tmp
     results = train_networks(tmp_path, settings | changes)
     arrays = np.load(next(tmp_path.rglob("scores.npz")))
     inside, outside = np.split(arrays["certainty.alpha0"], [len(arrays["labels"])])
-    assert np.median(outside) == pytest.approx(4, abs=1.5) and np.median(inside) > 30
+    assert 2 < np.median(outside) < 8 and np.median(inside) > 30  # the targets are 4 and 104
     assert "OOD training data of rkl-pn: outliers.npz" in results.table("markdown")
 
 

@@ -89,7 +89,7 @@ def load_data(config: NetworkConfig) -> list[Data]:
     train, test, *ood = (load(data, form) for data in (opened, *tested))
     for other in (test, *ood):
         _check_width(train, other)
-    shared = count_shared(train, test)
+    test_labels, shared = _test_labels(train, test), count_shared(train, test)
     for outside in ood:
         for inside in (train, test):
             refuse_same_classes(inside, outside, "Choose other classes (SOURCE@a,b,c).", False)
@@ -101,7 +101,7 @@ def load_data(config: NetworkConfig) -> list[Data]:
         train.inputs,
         torch.from_numpy(train.pool.labels),
         test.inputs,
-        _test_labels(train, test),
+        test_labels,
         {outside.label: outside.inputs for outside in ood},
         outliers,
         {
