@@ -1,6 +1,7 @@
 """What whole networks are trained and tested on."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -103,7 +104,11 @@ def test_grey_images_and_opposite_backgrounds(settings, tmp_path):
         loaded(settings, ood={"source": ink, "invert": True}),
     )
     assert plain.train.shape[1] == 1 and torch.equal(plain.ood["ink"], 255 - inverted.ood["ink"])
-    assert not inverted.facts["ood"]["ink"]["opposite_background"]
+    assert not inverted.facts["cautions"]
+    upside_down = loaded(settings, test={"source": settings["id"], "invert": True})
+    assert "test images' background is the opposite" in upside_down.facts["cautions"][0]
+    coloured = loaded(settings, pretrained=True).ood["ood"]
+    assert torch.equal(coloured, loaded(settings).ood["ood"].expand(-1, 3, -1, -1))
     table = train_networks(tmp_path / "out", settings, ood=ink).table("markdown")
     assert "ink has the opposite background" in table
 
@@ -137,12 +142,17 @@ def test_ood_training_data_are_never_ood_test_data(settings, tmp_path):
     numbered = write_splits(tmp_path / "numbered", pictures("01", 16, seed=2))
     renamed = write_folders(tmp_path / "renamed", pictures("pq", 10, pixels=40, seed=1))
     same_names = write_folders(tmp_path / "names", pictures("xz", seed=3))
+    flat = write_folders(tmp_path / "flat", pictures(["train", "test"], seed=5))
+    many = write_folders(tmp_path / "many", pictures(["other"], 20, seed=6))
+    shutil.copy(settings["ood"] / "x" / "0.png", many / "other" / "copy.png")
     settings |= {"methods": "kl-pn"}
     for ood, outliers in [
         (settings["ood"], settings["ood"]),
         (settings["ood"], renamed),
         (settings["ood"], same_names),
         (settings["ood"], settings["id"]),
+        (settings["ood"], many),
+        (flat, flat),
         (numbered, numbered),
         (numbered / "test", numbered / "train"),
     ]:
@@ -158,6 +168,31 @@ def test_a_few_test_images_among_the_training_images_are_counted(settings, tmp_p
     assert "1 test example(s) are also training examples" in table
 
 
+def test_an_ood_folder_without_a_test_split_is_read_whole(settings, tmp_path):
+    for seed, split in enumerate(["train", "val"], 1):
+        write_folders(tmp_path / "other" / split, pictures("xy", seed=seed))
+    assert len(loaded(settings, ood=tmp_path / "other").ood["other"]) == 20
+
+
+def test_features_of_two_backbones_are_refused(cli, settings, tmp_path):
+    backbone, files = f"{Path(__file__).with_name('helpers.py')}:tiny_network", {}
+    for name, source, size in [
+        ("id", settings["id"] / "train", 12),
+        ("test", settings["id"] / "test", 12),
+        ("ood", settings["ood"], 12),
+        ("other", settings["ood"], 16),
+    ]:
+        files[name] = tmp_path / f"{name}.npz"
+        flags = {"backbone": backbone, "image_size": size, "saw_test_classes": "yes"}
+        assert cli("extract", source, **flags, out=files[name]).status == 0
+    other, settings = files.pop("other"), settings | files | {"network": "mlp", "epochs": 1}
+    with pytest.raises(InputError, match="different weights or image sizes"):
+        loaded(settings, ood=other)
+    assert "backbone saw the test classes" in train_networks(tmp_path / "out", settings).table(
+        "markdown"
+    )
+
+
 def test_mistakes_in_the_data(settings, features, tmp_path):
     train, lone = (
         settings["id"] / "train",
@@ -171,6 +206,7 @@ def test_mistakes_in_the_data(settings, features, tmp_path):
         ({"id": lone, "test": train}, "'ant' needs two examples"),
         ({"test": settings["ood"]}, "x, y, which the training data lack"),
         ({"ood": settings["id"]}, "share the class"),
+        ({"ood": write_folders(settings["id"] / "val", pictures(CLASSES, seed=7))}, "share the"),
         ({"ood": shutil.copytree(train, tmp_path / "copy")}, "share the class"),
         ({"ood": features["ood"]}, "holds features, but the training data are images"),
         ({"ood": tmp_path / "gone"}, "gone does not exist"),

@@ -5,9 +5,10 @@ import shutil
 import statistics
 import subprocess
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import network_arrays, train_networks
+from helpers import network_arrays, pictures, train_networks
 from markdown_it import MarkdownIt
 
 import fewshot_uq
@@ -64,17 +65,17 @@ def test_a_score_that_a_method_lacks_is_a_dash(cli, folder):
 
 def test_seeds_in_other_folders_join_and_other_settings_stand_apart(settings, folder, tmp_path):
     train_networks(tmp_path / "a", settings, seeds=2)
-    train_networks(tmp_path / "b", settings, seed=1, seeds=2)
+    train_networks(tmp_path / "b", settings, seed=1, seeds=2, note="Elsewhere")
     joined = fewshot_uq.load_network_results(tmp_path / "a", tmp_path / "b")
-    assert joined.table("csv") == fewshot_uq.load_network_results(folder).table(
-        "csv", methods="edl"
-    )
+    whole = fewshot_uq.load_network_results(folder).per_seed(methods="edl")
+    assert joined.per_seed().equals(whole) and "Elsewhere." in joined.table()
     train_networks(tmp_path / "c", settings, seed=2, epochs=1)
     rows = cells(fewshot_uq.load_network_results(tmp_path / "a", tmp_path / "c").table("markdown"))
     assert rows["edl [a]"][:2] == ["2", "3"] and rows["edl [c]"][:2] == ["1", "1"]
     train_networks(tmp_path / "d", settings, batch_size=16)
     both = fewshot_uq.load_network_results(tmp_path / "a", tmp_path / "d")
     assert both.table("markdown").count("| Method |") == 2
+    assert "rate 0.01; batches of 16" in both.table("markdown")
     assert both.to_dataframe(metrics="accuracy").method.is_unique
 
 
@@ -90,15 +91,23 @@ def test_methods_gather_in_one_folder_and_old_figures_leave(settings, tmp_path):
     assert names == {"learning", "roc-outliers-npz", "mine"}
 
 
-def test_published_figures_stand_beside_their_own_data_only(settings, tmp_path):
-    names = {"id": {"source": settings["id"], "name": "MNIST"}, "show_published": True}
-    names["ood"] = [{"source": settings["ood"], "name": x} for x in ("fashion-mnist", "omniglot")]
-    results = train_networks(tmp_path, settings | names, methods="iedl,softmax", noise=[0, 3])
-    metrics = "ood_aupr:max_prob,ood_aupr:alpha0,ood_auroc:entropy"
-    clean, noisy = map(cells, results.table("markdown", metrics=metrics).split("noise 0. "))
+def test_published_figures_stand_beside_their_own_data_only(tmp_path):
+    images = np.stack(list(pictures("abc", 10).values()))
+
+    def source(part, name):
+        rows = np.concatenate(part), np.repeat(range(len(part)), part.shape[1])
+        return {"source": rows, "name": name}
+
+    settings = {"id": source(images[:2, :6], "MNIST"), "test": source(images[:2, 6:], "MNIST")}
+    settings["ood"] = [source(images[2:], name) for name in ("fashion-mnist", "omniglot")]
+    settings |= {"network": "mlp", "methods": "iedl,softmax", "epochs": 1, "show_published": True}
+    settings["metrics"] = "ood_aupr:max_prob,ood_aupr:alpha0,ood_auroc:entropy"
+    results = train_networks(tmp_path / "a", settings, noise=[0, 3], pixel_range=(-1, 1))
+    clean, noisy = map(cells, results.table("markdown").split("mlp on MNIST. "))
     assert clean["iedl ‡"][2:] == ["98.89", "98.86", "-", "-", "-", "-"]
     assert (clean["softmax ‡"][-1], noisy["softmax ‡"][-1]) == ("98.8", "58.4")
     assert "iedl ‡" not in noisy and "‡" not in results.table(published=False)
+    assert "‡" not in train_networks(tmp_path / "b", settings, noise=3).table()
 
 
 def test_names_stay_text_in_every_format(settings, need, tmp_path):
@@ -127,6 +136,7 @@ def test_names_stay_text_in_every_format(settings, need, tmp_path):
 def test_mistakes_in_a_report(cli, folder, features, tmp_path):
     cli("report", folder, methods="iedl").refused("no method 'iedl'", "'edl'")
     cli("report", folder, metrics="ood_aupr:alpha").refused("Did you mean 'ood_aupr:alpha0'")
+    cli("report", folder, tmp_path / "typo").refused("typo holds no whole networks")
     cli("report", folder, ood="cub").refused("no OOD set 'cub'")
     cli("report", folder, shots=1).refused("--shots does not apply to whole-network")
     cli("report", folder, differences=True).refused("--differences does not apply")

@@ -129,7 +129,9 @@ def test_other_test_data_need_no_new_training(settings, tmp_path, monkeypatch, c
     monkeypatch.delattr(training._Trainer, "fit_epoch")
     more = [settings["ood"], settings["ood"].with_name("outliers.npz")]
     second = train_networks(tmp_path, settings, methods="edl", ood=more).to_dataframe()
-    assert set(second.method) == {"edl"} and "softmax on train.npz had other data" in caplog.text
+    assert (
+        set(second.method) == {"edl"} and "softmax on train.npz, seed(s) 0: left out" in caplog.text
+    )
     assert list(second[second.ood != "outliers.npz"]["mean"]) == list(first["mean"])
     assert "outliers.npz" in set(second.ood)
 
@@ -190,6 +192,37 @@ def test_a_diverging_loss_is_an_error_and_a_lower_rate_may_follow(cli, settings,
     assert cli("network", **flags, methods="softmax", out=tmp_path).status == 0
 
 
+def test_the_others_finish_when_one_diverges_and_it_blocks_nothing(settings, tmp_path, monkeypatch):
+    with pytest.raises(InputError, match=r"learning_rate=1e\+20.*diverged.*1 of the 2 networks"):
+        train_networks(tmp_path, settings, methods="softmax(learning_rate=1e20),edl")
+    monkeypatch.delattr(training._Trainer, "fit_epoch")
+    assert set(train_networks(tmp_path, settings).to_dataframe().method) == {"edl"}
+
+
+def test_an_abandoned_extension_leaves_the_finished_result(settings, tmp_path, monkeypatch):
+    before = train_networks(tmp_path, settings).table()
+    with monkeypatch.context() as patch, pytest.raises(NameError):
+        patch.delattr(runner, "measure")
+        train_networks(tmp_path, settings, epochs=5)
+    assert len(checkpoint(tmp_path)["history"]) == 5
+    assert train_networks(tmp_path, settings).table() == before
+
+
+def test_later_seeds_and_noise_levels_join_the_earlier_ones(settings, tmp_path):
+    train_networks(tmp_path, settings, seeds=2)
+    frame = train_networks(tmp_path, settings, seed=5, noise=[0, 1]).per_seed(metrics="accuracy")
+    assert frame[["noise", "seed"]].to_numpy().tolist() == [[0, 0], [0, 1], [0, 5], [1, 5]]
+    assert len(list(tmp_path.rglob("checkpoint.pt"))) == 4
+
+
+def test_a_prior_network_answers_inputs_of_any_size(settings, tmp_path):
+    huge = 1e4 * np.random.default_rng(0).normal(size=(200, 24)), np.zeros(200, int)
+    results = train_networks(
+        tmp_path, settings, methods="kl-pn", outliers="uniform_noise", ood=huge
+    )
+    assert results.to_dataframe()["mean"].notna().all()
+
+
 def test_a_network_that_learns_nothing_is_flagged(settings, tmp_path):
     assert "constant answer" not in train_networks(tmp_path / "a", settings).table("markdown")
     dead = train_networks(tmp_path / "b", settings, learning_rate=1e4, epochs=1)
@@ -241,6 +274,8 @@ def test_naming_a_configs_method_keeps_its_settings_and_flags_override_them():
     assert [config.setting_of(edl, key) for key in ("learning_rate", "epochs")] == [1e-4, 7]
     config = load_network_config("cifar10", {"methods": "edl", "learning_rate": "0.3"})
     assert config.setting_of(config.methods[0], "learning_rate") == 0.3
+    config = load_network_config("cifar10", {"methods": "edl,edl(learning_rate=0.3)"})
+    assert [spec.label for spec in config.methods] == ["edl", "edl(learning_rate=0.3)"]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ methods:
   - kl-pn
   - rkl-pn
   - postnet
-  - {method: edl, learning_rate: 0.0001}
+  - {method: edl, learning_rate: 0.0001, name: edl}
   - {method: iedl, lambda1: 0.05, name: iedl}
   - redl
   - reedl

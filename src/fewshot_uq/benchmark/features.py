@@ -11,7 +11,7 @@ from fewshot_uq.backbones.extraction import extract
 from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.inputs import Inputs
-from fewshot_uq.data.data_set import DataSet
+from fewshot_uq.data.data_set import refuse_mixed_features
 from fewshot_uq.errors import InputError
 from fewshot_uq.executors import Executor
 from fewshot_uq.plugins import outline
@@ -43,26 +43,6 @@ class FeatureSource:
         ]
 
 
-def _check_same_space(stored: list[DataSet], backbone: Backbone | None) -> None:
-    makers = {d.label: (d.pool.items.shape[1], d.pool.facts.get("fingerprint")) for d in stored}
-    if backbone:
-        makers[f"the backbone {backbone.spec.label}"] = (
-            backbone.probe.shape[1],
-            backbone.fingerprint,
-        )
-    if len({width for width, _ in makers.values()}) > 1:
-        widths = ", ".join(f"{name} {width}" for name, (width, _) in makers.items())
-        raise InputError(
-            f"The features' widths differ: {widths}. Use one backbone for all the data."
-        )
-    known = {name: fingerprint for name, (_, fingerprint) in makers.items() if fingerprint}
-    if len(set(known.values())) > 1:
-        raise InputError(
-            f"The features of {' and '.join(known)} come from different weights or image sizes. "
-            "Use one backbone and one --image-size for all the data."
-        )
-
-
 def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) -> str:
     """Whether the backbone saw no OOD set sharper than the in-distribution one."""
     ours, answers = inputs.inside.screened.resolution, {"yes"}
@@ -89,7 +69,7 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
     if len(stored) == len(inputs.distinct):
         if config.backbone or config.image_size:
             log.warning("The data are features already, so no backbone or image size is used.")
-        _check_same_space(stored, None)
+        refuse_mixed_features(stored)
         facts = inputs.inside.pool.facts
         return [FeatureSource(facts.get("backbone", "features"), _recorded(facts, inputs, config))]
     if stored and len(config.backbone or ()) != 1:
@@ -100,7 +80,8 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
     sources, specs = [], config.backbone or (BackboneSpec(model=DEFAULT_BACKBONE),)
     for spec in specs:
         backbone = load_backbone(spec, config.image_size, inputs.inside.screened.resolution)
-        _check_same_space(stored, backbone)
+        maker = backbone.probe.shape[1], backbone.fingerprint
+        refuse_mixed_features(stored, {f"the backbone {spec.label}": maker})
         log.info(
             "%s: %d features at %d px.", spec.label, backbone.probe.shape[1], backbone.image_size
         )

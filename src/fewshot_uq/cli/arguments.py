@@ -174,7 +174,7 @@ def _add_report(parser: argparse.ArgumentParser) -> None:
         "--baseline", metavar="ROW", help="for the differences, or none (default: edl or the first)"
     )
     add("--interval", choices=["episodes", "groups", "disjoint"], help="(default: episodes)")
-    add("--published", action="store_true", help="add the paper's figures")
+    add("--published", action=argparse.BooleanOptionalAction, help="add the paper's figures")
     add = parser.add_argument_group("selection").add_argument
     add("--heads", metavar="HEAD,...")
     add("--methods", metavar="METHOD,...", help="of whole networks")

@@ -67,7 +67,10 @@ def network_command(config: str | None, out: Path, **flags: Any) -> None:
 
 
 def _open_results(folders: list[str], flags: Collection[str]) -> Results | NetworkResults:
-    are_networks = all(Path(name, NETWORK_RECORD).expanduser().is_file() for name in folders)
+    def any_has(record: str) -> bool:
+        return any(Path(name, record).expanduser().is_file() for name in folders)
+
+    are_networks = any_has(NETWORK_RECORD) and not any_has(FILE_NAME)
     results = load_network_results(*folders) if are_networks else api.load_results(*folders)
     known = (
         NetworkSelection.__annotations__

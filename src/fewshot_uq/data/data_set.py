@@ -1,6 +1,7 @@
-"""A source once it is opened and screened, and the check that two of them do not overlap."""
+"""A source once it is opened and screened, and the checks that several go together."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -57,7 +58,7 @@ class DataSet:
         }
 
 
-def _shared_names(first: DataSet, second: DataSet) -> set[str]:
+def shared_names(first: DataSet, second: DataSet) -> set[str]:
     """Numbers say nothing, since each file counts from 0; nor does an unsorted folder's name."""
     if (
         min(len(first.pool.classes), len(second.pool.classes)) == 1
@@ -75,7 +76,7 @@ def refuse_overlap(
     is_shared = np.array([digest in known for digest in second.screened.digests])
     shared = np.bincount(second.pool.labels, is_shared)
     classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.pool.class_sizes)}
-    alike = _shared_names(first, second)
+    alike = shared_names(first, second)
     classes |= set(filter(_IDENTIFYING_NAME.fullmatch, alike)) if may_share_names else alike
     if classes:
         names = listed(sorted(classes))
@@ -90,4 +91,23 @@ def refuse_overlap(
     if is_shared.any():
         log.warning(
             "%s has %d image(s) that are also in %s.", second.label, is_shared.sum(), first.label
+        )
+
+
+def refuse_mixed_features(
+    stored: Iterable[DataSet], backbones: dict[str, tuple[int, str]] | None = None
+) -> None:
+    """Features must come from one backbone. `backbones` are further (width, fingerprint)."""
+    makers = {d.label: (d.pool.items.shape[1], d.pool.facts.get("fingerprint")) for d in stored}
+    makers |= backbones or {}
+    if len({width for width, _ in makers.values()}) > 1:
+        widths = ", ".join(f"{name} {width}" for name, (width, _) in makers.items())
+        raise InputError(
+            f"The features' widths differ: {widths}. Use one backbone for all the data."
+        )
+    known = {name: fingerprint for name, (_, fingerprint) in makers.items() if fingerprint}
+    if len(set(known.values())) > 1:
+        raise InputError(
+            f"The features of {' and '.join(known)} come from different weights or image sizes. "
+            "Use one backbone and one --image-size for all the data."
         )

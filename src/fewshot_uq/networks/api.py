@@ -1,6 +1,7 @@
 """Running a whole-network experiment from Python."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
@@ -10,7 +11,6 @@ from fewshot_uq.api import Data
 from fewshot_uq.files import write_text
 from fewshot_uq.networks.config import load_network_config
 from fewshot_uq.networks.runner import run_experiment
-from fewshot_uq.progress import log
 from fewshot_uq.report.networks.results import NetworkResults
 from fewshot_uq.report.networks.rows import join_folders
 from fewshot_uq.results.networks import FIGURES_FOLDER
@@ -52,10 +52,9 @@ class NetworkSettings(TypedDict, total=False):
 def _summarise(folder: Path) -> NetworkResults:
     """Write `summary.csv` and the figures of every finished method."""
     with FileLock(folder / ".lock"):
-        rows = join_folders([folder])
-        for row in (row for row in rows if row.unfinished):
-            log.warning("%s is unfinished, so it is not in the table.", row.unfinished[0])
-        results = NetworkResults([row for row in rows if not row.unfinished])
+        # Any that are unfinished have just been entered by another process.
+        rows = [replace(row, planned=set()) for row in join_folders([folder]) if row.trained]
+        results = NetworkResults(rows)
         write_text(folder / "summary.csv", results.table("csv"))
         figures, captions = folder / FIGURES_FOLDER, folder / FIGURES_FOLDER / "captions.txt"
         lines = captions.read_text("utf-8").splitlines() if captions.exists() else []

@@ -14,7 +14,16 @@ from fewshot_uq.results.networks import Epoch
 CHECKPOINT_FORMAT = 1
 
 
+def _on_cpu(value: Any) -> Any:
+    """So that a machine without a GPU can open the file."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    return value.cpu() if isinstance(value, Tensor) else value
+
+
 class Checkpoint(NamedTuple):
+    classes: list[str]  # of the outputs, in order
+    input_shape: list[int]
     training: dict[str, Any]  # what decides the course of training
     history: list[Epoch]
     best_weights: dict[str, Tensor]
@@ -25,7 +34,7 @@ class Checkpoint(NamedTuple):
         history = [epoch._asdict() for epoch in self.history]
         content = self._asdict() | {"format_version": CHECKPOINT_FORMAT, "history": history}
         with replacing(path) as file:
-            torch.save(content, file)
+            torch.save(_on_cpu(content), file)
 
 
 def read_checkpoint(path: Path) -> Checkpoint | None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     NonNegativeFloat,
@@ -18,6 +19,7 @@ from fewshot_uq.benchmark.config_files import read_config
 from fewshot_uq.data.source import Source
 from fewshot_uq.errors import InputError, suggestion
 from fewshot_uq.metrics.catalogue import METRICS, MetricNames
+from fewshot_uq.networks.architectures import BUILT_IN
 from fewshot_uq.networks.methods import METHODS, SCORES, Method
 from fewshot_uq.options import Options, Text, as_list, call_text, parse_call
 
@@ -35,6 +37,10 @@ _NOT_FOR_GAUSSIANS = (
     "image_size",
 )
 _LIST = BeforeValidator(as_list)
+
+
+def _spelled(network: str) -> str:
+    return network.casefold() if network.casefold() in BUILT_IN else network
 
 
 class ImageSource(Source):
@@ -81,7 +87,8 @@ class MethodSpec(Options):
 
     @property
     def label(self) -> str:
-        return self.name or call_text(self.method, self.options)
+        rate = {"learning_rate": f"{self.learning_rate:g}"} if self.learning_rate else {}
+        return self.name or call_text(self.method, self.options | rate)
 
 
 class NetworkConfig(Options):
@@ -101,7 +108,7 @@ class NetworkConfig(Options):
     pixel_range: Annotated[tuple[float, float], _LIST] = (0.0, 1.0)
     noise: Annotated[tuple[NonNegativeFloat, ...], _LIST, Field(min_length=1)] = (0.0,)
     augment: Annotated[tuple[Literal["flip", "crop", "rotate"], ...], _LIST] = ()
-    network: Text
+    network: Annotated[Text, AfterValidator(_spelled)]
     pretrained: bool = False
     methods: Annotated[tuple[MethodSpec, ...], _LIST, Field(min_length=1)]
     epochs: PositiveInt = 200
@@ -174,7 +181,7 @@ def _over_stored(asked: MethodSpec, stored: list[MethodSpec]) -> MethodSpec:
     if len(same) != 1:
         return asked
     given = asked.model_dump(exclude_none=True) | {"options": same[0].options | asked.options}
-    is_changed = given["options"] != same[0].options
+    is_changed = given["options"] != same[0].options or "learning_rate" in given
     return same[0].model_copy(update=({"name": None} if is_changed else {}) | given)
 
 

@@ -12,6 +12,8 @@ from fewshot_uq.errors import InputError
 
 Draw = Callable[[int], Tensor]
 """That many random inputs, on the CPU."""
+Outliers = Callable[[Tensor], Draw]
+"""OOD training data, given the inputs that are trained on."""
 
 
 def unit_pixels(inputs: Tensor) -> Tensor:
@@ -30,8 +32,8 @@ class Data:
     test: Tensor
     test_labels: Tensor
     ood: dict[str, Tensor]
-    outliers: Callable[[Tensor], Draw] | None  # from the inputs that are trained on
-    facts: dict[str, Any]  # descriptions and fingerprints of `train`, `test`, `ood`, `outliers`
+    outliers: Outliers | None
+    facts: dict[str, Any]  # on `train`, `test`, `ood` and `outliers`, and any `cautions`
     noise: float = 0.0
     spread: float | None = None  # of Gaussian classes
     clean_ood: frozenset[str] = frozenset()

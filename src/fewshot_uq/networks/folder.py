@@ -45,8 +45,15 @@ def row_of(job: Job) -> stored.Row:
     )
 
 
-def refuse_other_training(job: Job, folder: Path) -> None:
-    """Only training that this job would itself have done may be kept or continued."""
+def is_done(job: Job, out: Path) -> bool:
+    folder = job.key.folder_in(out)
+    has_scores = (folder / stored.SCORES_NAME).exists()
+    return stored.finished_result(row_of(job), folder) is not None and has_scores
+
+
+def refuse_other_training(job: Job, out: Path) -> None:
+    """Only training that this job would itself have done may be continued."""
+    folder = job.key.folder_in(out)
     earlier = read_checkpoint(folder / stored.CHECKPOINT_NAME) or stored.read_stored(
         stored.Result, folder / stored.RESULT_NAME
     )
@@ -62,29 +69,38 @@ def refuse_other_training(job: Job, folder: Path) -> None:
         )
 
 
-def claim(out: Path, jobs: Sequence[Job]) -> None:
-    """Record the jobs, beside the rows of earlier commands that compare with them."""
-    out.mkdir(parents=True, exist_ok=True)
+def _kept(row: stored.Row, asked: stored.Row | None, setup: str, out: Path) -> stored.Row | None:
+    """What becomes of an earlier command's row, given the one now asked for in its place."""
+    done = {key.seed for key in row.networks if stored.finished_result(row, key.folder_in(out))}
+    if asked is None:
+        is_kept = row.setup == setup and done == set(row.seeds)
+        left, kept = (set(), row) if is_kept else (done, None)
+    elif (row.limits, row.training, row.testing) == (asked.limits, asked.training, asked.testing):
+        left, kept = set(), asked.model_copy(update={"seeds": sorted({*done, *asked.seeds})})
+    else:
+        left, kept = done - set(asked.seeds), asked
+    if left:
+        log.warning(
+            "%s on %s, seed(s) %s: left out of the table, as unfinished or of other settings. "
+            "The files stay.",
+            *(row.method, row.data, listed(sorted(left))),
+        )
+    return kept
+
+
+def record(out: Path, jobs: Sequence[Job]) -> None:
+    """Enter the jobs in the folder's record, beside the finished work that compares with them."""
     with FileLock(out / ".lock"):
-        for job in jobs:
-            refuse_other_training(job, job.key.folder_in(out))
-        asked = {job.key[:2]: row_of(job) for job in jobs}
-        data = {job.data.title: job.data.facts for job in jobs}
-        earlier, rows = stored.read_stored(stored.Record, out / NETWORK_RECORD), {}
-        for row in earlier.rows if earlier else []:
-            if (row.data, row.method) in asked or row.setup == row_of(jobs[0]).setup:
-                rows[row.data, row.method] = row
-            else:
-                log.warning(
-                    "%s on %s had other data or settings, so it leaves the table. Its files stay.",
-                    row.method,
-                    row.data,
-                )
-        config = jobs[0].config
+        asked, setup = {job.key[:2]: row_of(job) for job in jobs}, row_of(jobs[0]).setup
+        earlier = stored.read_stored(stored.Record, out / NETWORK_RECORD)
+        rows = [
+            _kept(row, asked.pop((row.data, row.method), None), setup, out)
+            for row in (earlier.rows if earlier else [])
+        ]
         (out / "summary.csv").unlink(missing_ok=True)
         stored.Record(
-            config=config.model_dump(mode="json"),
-            data=(earlier.data if earlier else {}) | data,
-            rows=list((rows | asked).values()),
+            config=jobs[0].config.model_dump(mode="json"),
+            data=(earlier.data if earlier else {}) | {j.data.title: j.data.facts for j in jobs},
+            rows=[*filter(None, rows), *asked.values()],
         ).write(out / NETWORK_RECORD)
-        write_text(out / "config.yaml", config_text(config))
+        write_text(out / "config.yaml", config_text(jobs[0].config))

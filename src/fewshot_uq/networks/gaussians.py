@@ -51,6 +51,7 @@ def three_gaussians(spread: float) -> Data:
             | {"classes": list(classes), "commonest_share": 1 / 3},
             "test": facts("Gaussian points", test) | {"classes": list(classes)},
             "ood": {"far points": facts("far points", ood)},
+            "cautions": [],
             "outliers": facts("a ring round the classes, nearer than the far points", outliers),
         },
         spread=spread,

@@ -1,52 +1,82 @@
 """Checks that no data set leaks into another, or gives itself away."""
 
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
-from fewshot_uq.data.data_set import DataSet, refuse_overlap
+from fewshot_uq.data.data_set import DataSet, refuse_overlap, shared_names
 from fewshot_uq.data.recognise import own_split
+from fewshot_uq.data.splits import named_split
 from fewshot_uq.errors import InputError, listed
 from fewshot_uq.networks.loading import Loaded
-from fewshot_uq.progress import log
 
 
-def count_shared(train: Loaded, test: Loaded) -> int:
-    known = set(train.screened.digests)
-    shared = sum(digest in known for digest in test.screened.digests)
-    if 2 * shared > len(test.inputs):
-        raise InputError(
-            f"{shared:,} of the {len(test.inputs):,} test examples are training examples of "
-            f"{train.label}. Give it a train and a test folder, or name other images with --test."
-        )
-    if shared:
-        log.warning("%d test example(s) are also among the training examples.", shared)
-    return shared
+def _count_shared(first: Loaded, second: Loaded) -> int:
+    known = set(first.screened.digests)
+    return sum(digest in known for digest in second.screened.digests)
 
 
-def _origin(data: DataSet, joins_splits: bool) -> object:
+def _origin(data: DataSet) -> object:
+    """The same for every split of one source."""
     if data.source.data is not None:
         return id(data.source.data)
     if not (path := Path(data.source.source)).is_absolute():
         return data.pool.form if data.pool.form.startswith("torchvision") else str(path)
-    return path.resolve().parent if joins_splits and own_split(path) else path.resolve()
+    return path.resolve().parent if own_split(path) else path.resolve()
 
 
-def refuse_same_classes(first: Loaded, second: Loaded, remedy: str, is_strict: bool) -> None:
+def _class_names(data: DataSet) -> set[str]:
+    """A split of unsorted images has one class, which is named after the split."""
+    names = data.pool.classes
+    return {"unsorted"} if len(names) == 1 and named_split(names[0]) else set(names)
+
+
+def _refuse_same_classes(first: Loaded, second: Loaded, remedy: str, is_strict: bool) -> None:
     """Another split of one source has other images, but it is no other distribution."""
-    is_same_source = _origin(first, is_strict) == _origin(second, is_strict)
-    if is_same_source and (shared := sorted({*first.pool.classes} & {*second.pool.classes})):
-        raise InputError(
-            f"{first.label} and {second.label} share the class(es) {listed(shared)}. {remedy}"
-        )
+    if _origin(first) == _origin(second) and (shared := _class_names(first) & _class_names(second)):
+        names = listed(sorted(shared))
+        raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
     refuse_overlap(first, second, remedy, may_share_names=not is_strict)
 
 
-def has_opposite_background(train: Loaded, outside: Loaded) -> bool:
+def refuse_leaks(train: Loaded, test: Loaded, ood: list[Loaded], outliers: Loaded | None) -> None:
+    if 2 * (shared := _count_shared(train, test)) > len(test.inputs):
+        raise InputError(
+            f"{shared:,} of the {len(test.inputs):,} test examples are training examples of "
+            f"{train.label}. Give it a train and a test folder, or name other images with --test."
+        )
+    for inside, outside in itertools.product((train, test), ood):
+        _refuse_same_classes(inside, outside, "Choose other classes (SOURCE@a,b,c).", False)
+    remedy = "OOD training data must be of classes that are not tested: change --outliers."
+    if outliers:
+        for other in (train, test, *ood):
+            if shared := _count_shared(outliers, other):
+                raise InputError(
+                    f"{shared:,} example(s) of {other.label} are also in {outliers.label}. {remedy}"
+                )
+            _refuse_same_classes(other, outliers, remedy, is_strict=True)
+
+
+def has_opposite_background(train: Loaded, other: Loaded) -> bool:
     """Black on white beside white on black is told apart by any network, whatever it shows."""
-    if train.inputs.ndim == 2 or abs(train.background - outside.background) < 0.9:
-        return False
-    log.warning(
-        "%s and %s have opposite backgrounds, which gives the OOD images away. See 'invert'.",
-        train.label,
-        outside.label,
-    )
-    return True
+    return train.inputs.ndim > 2 and abs(train.background - other.background) > 0.9
+
+
+def cautions(train: Loaded, test: Loaded, ood: list[Loaded]) -> Iterator[str]:
+    """What is no reason to refuse, but may flatter or spoil a figure."""
+    if train.pool.facts.get("saw_test_classes") == "yes":
+        yield "the features' backbone saw the test classes in pretraining"
+    if shared := _count_shared(train, test):
+        yield f"{shared:,} test example(s) are also training examples"
+    if has_opposite_background(train, test):
+        yield "the test images' background is the opposite of the training images'"
+    for outside in ood:
+        if shared := _count_shared(train, outside):
+            yield f"{shared:,} example(s) of {outside.label} are also training examples"
+        if names := shared_names(train, outside):
+            yield f"{outside.label} has the in-distribution class name(s) {listed(sorted(names))}"
+        if has_opposite_background(train, outside):
+            yield f"{outside.label} has the opposite background, which gives it away"
+    for data in (train, test, *ood):
+        if skipped := data.screened.skipped:
+            yield f"{len(skipped)} unreadable image(s) of {data.label} were skipped"

@@ -25,6 +25,7 @@ class Loaded(DataSet):
         return self.description() | {
             "fingerprint": self.screened.fingerprint,
             "shape": list(self.inputs.shape[1:]),
+            "backbone": self.pool.facts.get("backbone"),
             "inverted": getattr(self.source, "invert", False),
         }
 
@@ -40,12 +41,14 @@ class ImageFormat:
 
     size: int
     sharpness: int  # no image keeps more pixels a side, or sharpness would give OOD images away
-    mode: str = "RGB"
+    is_grey: bool
+    mode: str  # of the result
 
     def pixels(self, image: Image.Image, invert: bool) -> np.ndarray:
         """(C, S, S): the central square."""
         image = ImageOps.fit(image, (self.sharpness,) * 2, Image.Resampling.BILINEAR)
-        image = image.resize((self.size,) * 2, Image.Resampling.BILINEAR).convert(self.mode)
+        image = image.resize((self.size,) * 2, Image.Resampling.BILINEAR)
+        image = image.convert("L" if self.is_grey else "RGB").convert(self.mode)
         values = np.asarray(ImageOps.invert(image) if invert else image)
         return np.atleast_3d(values).transpose(2, 0, 1)
 
@@ -62,8 +65,9 @@ def format_of(train: DataSet, config: NetworkConfig) -> ImageFormat | None:
             raise InputError("augment, image_size and pixel_range are for images, not features.")
         return None
     size = config.image_size or min(resolution)
-    is_grey = not config.pretrained and _is_grey(train)
-    return ImageFormat(size, min(size, *resolution), "L" if is_grey else "RGB")
+    is_grey = _is_grey(train)
+    mode = "L" if is_grey and not config.pretrained else "RGB"
+    return ImageFormat(size, min(size, *resolution), is_grey, mode)
 
 
 def load(data: DataSet, form: ImageFormat | None) -> Loaded:
@@ -84,9 +88,8 @@ def load(data: DataSet, form: ImageFormat | None) -> Loaded:
             f"{source.label} takes {np.prod(shape) / 1e9:.0f} GB at {form.size} px, which is more "
             "than there is memory. Lower --image-size."
         ) from None
-    for row, image in enumerate(
-        progress_bar("Decoding", len(pixels), "image", iterable=pool.items)
-    ):
+    images = progress_bar("Decoding", len(pixels), "image", iterable=pool.items)
+    for row, image in enumerate(images):
         pixels[row] = form.pixels(decode(image), source.invert)
     screened = replace(screened, digests=[content_digest(row) for row in pixels])
     return Loaded(source.label, source, screened, torch.from_numpy(pixels))

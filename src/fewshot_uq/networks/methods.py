@@ -15,6 +15,7 @@ from fewshot_uq.networks.architectures import Architecture, Network
 from fewshot_uq.networks.flows import RadialFlows
 from fewshot_uq.options import Options
 
+_LARGEST_LOGIT = 200.0  # every measure is still finite there
 SCORES = (
     "max_prob",
     "max_alpha",
@@ -97,7 +98,7 @@ class PriorNetwork(DirichletMethod):
     needs_outliers: ClassVar[bool] = True
 
     def concentration(self, outputs: Tensor) -> Tensor:
-        return outputs.exp()
+        return outputs.clamp(-_LARGEST_LOGIT, _LARGEST_LOGIT).exp()
 
     def loss(self, outputs: Tensor, labels: Tensor, epoch: float) -> Tensor:
         return super().loss(capped(outputs), labels, epoch)

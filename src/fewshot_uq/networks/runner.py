@@ -1,6 +1,7 @@
 """Running a whole-network experiment into a folder, or finishing one."""
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,14 +10,15 @@ import torch
 from filelock import FileLock, Timeout
 
 from fewshot_uq.devices import choose_device, environment
+from fewshot_uq.errors import InputError
 from fewshot_uq.files import replacing
 from fewshot_uq.networks.config import NetworkConfig
-from fewshot_uq.networks.folder import check_usable, claim, refuse_other_training, row_of
+from fewshot_uq.networks.folder import check_usable, is_done, record, refuse_other_training
 from fewshot_uq.networks.gaussians import three_gaussians
 from fewshot_uq.networks.job import Job
 from fewshot_uq.networks.sources import load_data
 from fewshot_uq.networks.testing import measure
-from fewshot_uq.networks.training import train
+from fewshot_uq.networks.training import NotFiniteError, train
 from fewshot_uq.progress import log
 from fewshot_uq.results import networks as stored
 
@@ -31,11 +33,11 @@ def _jobs(config: NetworkConfig) -> list[Job]:
     ]
 
 
-def _finish(job: Job, folder: Path, device: torch.device) -> None:
-    result = stored.read_stored(stored.Result, folder / stored.RESULT_NAME)
-    if result and result.answers(row_of(job)) and (folder / stored.SCORES_NAME).exists():
+def _finish(job: Job, out: Path, device: torch.device) -> None:
+    if is_done(job, out):
         return
-    refuse_other_training(job, folder)  # again: another process may have been here since
+    refuse_other_training(job, out)  # again: another process may have been here since
+    folder = job.key.folder_in(out)
     network, history = train(job, folder / stored.CHECKPOINT_NAME, device)
     best = stored.best_epoch(history, job.limits.stop_on)
     log.info("%s: best of %d epochs is %d, with %s.", job, len(history), best, history[best - 1])
@@ -52,29 +54,38 @@ def _finish(job: Job, folder: Path, device: torch.device) -> None:
     ).write(folder / stored.RESULT_NAME)
 
 
-def _work(jobs: Sequence[Job], out: Path, device: torch.device, waits: bool) -> list[Job]:
-    """Finish the jobs, and return those that another process is working on."""
-    busy = []
-    for job in jobs:
-        folder = job.key.folder_in(out)
-        folder.mkdir(parents=True, exist_ok=True)
+def _work(jobs: Sequence[Job], out: Path, device: torch.device) -> list[NotFiniteError]:
+    """Finish the jobs, leaving for last those that another process has. Returns the failures."""
+    queue, failures = deque((job, False) for job in jobs), []
+    while queue:
+        job, waits = queue.popleft()
+        job.key.folder_in(out).mkdir(parents=True, exist_ok=True)
         try:
-            with FileLock(folder / ".lock", blocking=waits):
-                _finish(job, folder, device)
+            with FileLock(job.key.folder_in(out) / ".lock", blocking=waits):
+                _finish(job, out, device)
         except Timeout:
-            busy.append(job)
-    return busy
+            log.info("%s: another process is at it.", job)
+            queue.append((job, True))
+        except NotFiniteError as error:
+            log.warning("%s failed.", job)
+            failures.append(error)
+    return failures
 
 
 def run_experiment(config: NetworkConfig, out: Path) -> None:
     check_usable(out)
     device, jobs = choose_device(config.device), _jobs(config.located())
-    # What cannot be split or built fails here, before any training.
+    # What cannot be split, built or continued fails here, before any training.
     jobs[0].data.split(config.validation_share, config.seed)
     with torch.random.fork_rng([]):
         for job in {job.spec.label: job for job in jobs}.values():
             job.build(job.data.train_labels.bincount())
-    claim(out, jobs)
-    if busy := _work(jobs, out, device, waits=False):
-        log.info("Waiting for %d network(s) that another process is training.", len(busy))
-        _work(busy, out, device, waits=True)
+    for job in (job for job in jobs if not is_done(job, out)):
+        refuse_other_training(job, out)
+    out.mkdir(parents=True, exist_ok=True)
+    record(out, jobs)
+    failures = _work(jobs, out, device)
+    record(out, jobs)  # another process drops what it finds unfinished
+    if failures:
+        done = f" {len(jobs) - len(failures)} of the {len(jobs)} networks are done and stored."
+        raise InputError(f"{failures[0]}{done * (len(jobs) > 1)}") from failures[0]

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.data.data_set import DataSet
+from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
 from fewshot_uq.errors import InputError, MissingSplitError, listed
 from fewshot_uq.networks import outliers as synthetic
 from fewshot_uq.networks.config import FACTOR_ANALYSIS, UNIFORM_NOISE, ImageSource, NetworkConfig
-from fewshot_uq.networks.data import Data
-from fewshot_uq.networks.leaks import count_shared, has_opposite_background, refuse_same_classes
-from fewshot_uq.networks.loading import ImageFormat, Loaded, format_of, load
+from fewshot_uq.networks.data import Data, Outliers
+from fewshot_uq.networks.leaks import cautions, has_opposite_background, refuse_leaks
+from fewshot_uq.networks.loading import Loaded, format_of, load
 from fewshot_uq.progress import log
 
 
@@ -26,7 +26,7 @@ def _open(source: ImageSource, config: NetworkConfig, part: str) -> DataSet:
             raise InputError(f"{error.fact} Name the test images with --test.") from error
         if source is config.id:
             raise
-        data = DataSet.open(source, config.data_root, config.skip_corrupt)
+        data = DataSet.open(source, config.data_root, config.skip_corrupt, part="all")
     log.info("%s", data)
     return data
 
@@ -39,13 +39,6 @@ def _at_most(data: DataSet, count: int) -> DataSet:
     return replace(data, screened=kept)
 
 
-def _check_width(train: Loaded, other: Loaded) -> None:
-    if (width := other.inputs.shape[1]) != train.inputs.shape[1]:
-        raise InputError(
-            f"{other.label} has {width} features, but {train.label} has {train.inputs.shape[1]}."
-        )
-
-
 def _test_labels(train: Loaded, test: Loaded) -> Tensor:
     """Numbered as the training classes are."""
     if unknown := [name for name in test.pool.classes if name not in train.pool.classes]:
@@ -56,24 +49,22 @@ def _test_labels(train: Loaded, test: Loaded) -> Tensor:
     return torch.tensor(list(map(train.pool.classes.index, test.pool.classes)))[test.pool.labels]
 
 
-def _outliers(
-    config: NetworkConfig, form: ImageFormat | None, others: list[Loaded]
-) -> tuple[Any, dict[str, Any] | None]:
-    source = config.outliers
-    if source is None or not any(spec.build().needs_outliers for spec in config.methods):
-        return None, None
-    if source.source == UNIFORM_NOISE:
+def _synthetic_outliers(config: NetworkConfig) -> tuple[Outliers | None, dict[str, Any] | None]:
+    kind = config.outliers and config.outliers.source.casefold().replace("_", "-")
+    if kind == UNIFORM_NOISE:
         return synthetic.uniform_noise, {"name": "uniform noise", "fingerprint": UNIFORM_NOISE}
-    if source.source == FACTOR_ANALYSIS:
+    if kind == FACTOR_ANALYSIS:
         name = f"samples of a factor model, spread times {config.inflation:g}"
         facts = {"name": name, "fingerprint": f"{FACTOR_ANALYSIS} {config.inflation}"}
         return partial(synthetic.factor_analysis, inflation=config.inflation), facts
-    loaded = load(_open(source, config, "base"), form)
-    _check_width(others[0], loaded)
-    for other in others:
-        remedy = "OOD training data must be of classes that are not tested: change --outliers."
-        refuse_same_classes(other, loaded, remedy, is_strict=True)
-    return lambda _: synthetic.drawn_from(loaded.inputs), loaded.facts()
+    return None, None
+
+
+def _stored_outliers(outliers: Loaded, train: Loaded) -> tuple[Outliers, dict[str, Any]]:
+    name = outliers.label + ", with the opposite background" * has_opposite_background(
+        train, outliers
+    )
+    return lambda _: synthetic.drawn_from(outliers.inputs), outliers.facts() | {"name": name}
 
 
 def load_data(config: NetworkConfig) -> list[Data]:
@@ -87,14 +78,24 @@ def load_data(config: NetworkConfig) -> list[Data]:
         tested = [_at_most(data, len(tested[0].pool.labels)) for data in tested]
     form = format_of(opened, config)
     train, test, *ood = (load(data, form) for data in (opened, *tested))
-    for other in (test, *ood):
-        _check_width(train, other)
-    test_labels, shared = _test_labels(train, test), count_shared(train, test)
-    for outside in ood:
-        for inside in (train, test):
-            refuse_same_classes(inside, outside, "Choose other classes (SOURCE@a,b,c).", False)
-    outliers, outlier_facts = _outliers(config, form, [train, test, *ood])
-    sizes = train.pool.class_sizes
+    (outliers, outlier_facts), loaded = _synthetic_outliers(config), None
+    if config.outliers and not outliers and any(s.build().needs_outliers for s in config.methods):
+        loaded = load(_open(config.outliers, config, "base"), form)
+        outliers, outlier_facts = _stored_outliers(loaded, train)
+    if form is None:
+        test_apart = replace(test, label="the test data")  # its label may be the training data's
+        refuse_mixed_features(filter(None, [train, test_apart, *ood, loaded]))
+    test_labels, sizes = _test_labels(train, test), train.pool.class_sizes
+    refuse_leaks(train, test, ood, loaded)
+    facts: dict[str, Any] = {
+        "train": train.facts() | {"commonest_share": float(sizes.max() / sizes.sum())},
+        "test": test.facts(),
+        "ood": {outside.label: outside.facts() for outside in ood},
+        "outliers": outlier_facts,
+        "cautions": list(cautions(train, test, ood)),
+    }
+    for caution in facts["cautions"]:
+        log.warning("Note: %s.", caution)
     data = Data(
         config.id.label,
         train.pool.classes,
@@ -104,19 +105,11 @@ def load_data(config: NetworkConfig) -> list[Data]:
         test_labels,
         {outside.label: outside.inputs for outside in ood},
         outliers,
-        {
-            "train": train.facts() | {"commonest_share": float(sizes.max() / sizes.sum())},
-            "test": test.facts() | {"also_in_train": shared},
-            "ood": {
-                o.label: o.facts() | {"opposite_background": has_opposite_background(train, o)}
-                for o in ood
-            },
-            "outliers": outlier_facts,
-        },
+        facts,
         clean_ood=frozenset(source.label for source in config.ood if not source.noisy),
         pixel_range=config.pixel_range,
     )
     return [
-        replace(data, noise=noise, title=data.title + f", noise {noise:g}" * any(config.noise))
+        replace(data, noise=noise, title=data.title + f", noise {noise:g}" * bool(noise))
         for noise in config.noise
     ]

@@ -4,13 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.errors import InputError
 from fewshot_uq.heads.base import Prediction
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.metrics.evaluation import evaluate
 from fewshot_uq.networks.architectures import Network
 from fewshot_uq.networks.job import Job
-from fewshot_uq.networks.training import seeded
+from fewshot_uq.networks.training import NotFiniteError, seeded
 from fewshot_uq.progress import progress_bar
 
 _IMAGES_A_BATCH, _VECTORS_A_BATCH = 128, 2048
@@ -54,7 +53,7 @@ def measure(job: Job, network: Network) -> tuple[dict[Column, float], dict[str, 
     certainty = _joined([p.signed_scores() for p in predictions])
     columns, values = evaluate(probabilities, certainty, data.test_labels, sizes)
     if values.isnan().all():
-        raise InputError(
+        raise NotFiniteError(
             f"{job}: some test inputs give NaN or infinity. Check that they are scaled as the "
             "training data are."
         )

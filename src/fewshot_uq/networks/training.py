@@ -23,6 +23,10 @@ from fewshot_uq.progress import log, progress_bar
 from fewshot_uq.results.networks import Epoch, best_epoch
 
 
+class NotFiniteError(InputError):
+    """One network's loss or answers are NaN or infinite. The others may still be trained."""
+
+
 @contextmanager
 def seeded(device: torch.device, *key: object) -> Iterator[None]:
     """Random draws that depend on the key alone, so resuming needs no generator's state."""
@@ -59,7 +63,7 @@ class _Trainer:
 
     def _finite(self, loss: Tensor, epoch: int) -> float:
         if not math.isfinite(value := loss.item()):
-            raise InputError(
+            raise NotFiniteError(
                 f"{self.job}: the loss diverged to {value} in epoch {epoch + 1}. Try a learning "
                 f"rate below {self.job.learning_rate:g}."
             )
@@ -115,7 +119,14 @@ def train(job: Job, path: Path, device: torch.device) -> tuple[Network, list[Epo
         if best_epoch(history, job.limits.stop_on) == epoch + 1:
             best = copy.deepcopy(network.state_dict())
         state = network.state_dict(), optimizer.state_dict()
-        Checkpoint(job.training, history, best, *state).write(path)
+        Checkpoint(
+            list(job.data.classes),
+            list(job.data.train.shape[1:]),
+            job.training,
+            history,
+            best,
+            *state,
+        ).write(path)
         if history[-1].seconds > 2:
             log.info("%s, epoch %d: %s.", job, epoch + 1, history[-1])
     network.load_state_dict(best)

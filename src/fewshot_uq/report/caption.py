@@ -36,13 +36,13 @@ def _chance(series: Series) -> str:
     return f"{100 / n_way:.3g} at {n_way}-way" if metric == "accuracy" else METRICS[metric].chance
 
 
-def commonest_score(score_of: Iterable[tuple[str, str]]) -> str:
-    """The score that most rows use, and the rows that use another."""
+def commonest(value_of: Iterable[tuple[str, str]]) -> str:
+    """The value that most rows have, and the rows that have another."""
     rows: dict[str, dict[str, None]] = {}
-    for row, score in score_of:
-        rows.setdefault(score, {})[row] = None
-    common, *others = sorted(rows, key=lambda score: -len(rows[score]))
-    exceptions = "; ".join(f"{distinct(rows[score])}: {score}" for score in others)
+    for row, value in value_of:
+        rows.setdefault(value, {})[row] = None
+    common, *others = sorted(rows, key=lambda value: -len(rows[value]))
+    exceptions = "; ".join(f"{distinct(rows[value])}: {value}" for value in others)
     return common + (f" ({exceptions})" if others else "")
 
 
@@ -60,7 +60,7 @@ def describe_metric(name: str, scores: str, chance: str) -> Iterator[str]:
 def _metrics(comparison: Comparison) -> Iterator[str]:
     for asked in comparison.options.columns:
         if series := [item for item in comparison.series if item.asked == asked]:
-            scores = commonest_score((item.entry.head, item.column.score) for item in series)
+            scores = commonest((item.entry.head, item.column.score) for item in series)
             chance = distinct(filter(None, map(_chance, series)), " and ")
             yield from describe_metric(asked[0], f"ranked by {scores}", chance)
 

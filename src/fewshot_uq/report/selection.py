@@ -35,7 +35,7 @@ class ReportOptions(Options):
     rows: Literal["head", "backbone", "ood"] = "head"
     baseline: str | None = None  # a row's name, or "none"
     interval: Interval = "episodes"
-    published: bool = False
+    published: bool | None = None  # by default, as the run asked
 
     @property
     def columns(self) -> list[tuple[str, str]]:

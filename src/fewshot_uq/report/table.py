@@ -71,9 +71,12 @@ class ComparisonTable:
     @property
     def _published_heads(self) -> list[str]:
         provenances = [series.entry.experiment.provenance for series in self.comparison.series]
-        is_wanted = self.comparison.options.published or any(
-            are_published_files(p) or p.runs[-1]["config"]["show_published"] for p in provenances
-        )
+        is_wanted = self.comparison.options.published
+        if is_wanted is None:
+            is_wanted = any(
+                are_published_files(p) or p.runs[-1]["config"]["show_published"]
+                for p in provenances
+            )
         places = (
             self.comparison.columns if is_wanted and self.comparison.options.rows != "ood" else {}
         )

@@ -132,13 +132,6 @@ class Result(_Stored):
     metrics: list[Measured]
     environment: Facts
 
-    def answers(self, row: Row) -> bool:
-        """Whether it is what the row asks for, rather than left from other settings."""
-        is_whole = row.limits.stops_after(self.history) and not row.limits.are_passed_by(
-            self.history
-        )
-        return is_whole and (self.training, self.testing) == (row.training, row.testing)
-
     @cached_property
     def by_column(self) -> dict[Column, float]:
         return {
@@ -169,3 +162,12 @@ def read_stored(kind: type[Stored], path: Path) -> Stored | None:
             f"{path} is damaged. Restore it, or delete it and run the experiment again: "
             "it goes on from its checkpoints."
         ) from error
+
+
+def finished_result(row: Row, folder: Path) -> Result | None:
+    """One network's result, if it is what the row asks for and not left from other settings."""
+    result = read_stored(Result, folder / RESULT_NAME)
+    if result is None or (result.training, result.testing) != (row.training, row.testing):
+        return None
+    is_whole = row.limits.stops_after(result.history)
+    return result if is_whole and not row.limits.are_passed_by(result.history) else None

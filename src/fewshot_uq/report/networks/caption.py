@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from fewshot_uq.metrics.catalogue import METRICS, Column
-from fewshot_uq.report.caption import commonest_score, describe_metric, distinct
+from fewshot_uq.report.caption import commonest, describe_metric, distinct
 from fewshot_uq.report.networks.rows import MethodRow
 from fewshot_uq.results.networks import best_epoch
 from fewshot_uq.results.provenance import Facts
@@ -21,7 +21,7 @@ def _chance(metric: str, data: Facts, oods: list[str]) -> str:
 def _metrics(rows: list[MethodRow], columns: list[Column]) -> Iterator[str]:
     for name in dict.fromkeys(column.metric for column in columns):
         shown = [column for column in columns if column.metric == name]
-        own = commonest_score((row.label, row.own_score(name)) for row in rows)
+        own = commonest((row.label, row.own_score(name)) for row in rows)
         scores = f"own score is {own}" if any(not column.score for column in shown) else ""
         yield from describe_metric(
             name, scores, _chance(name, rows[0].data, [c.ood for c in shown])
@@ -42,6 +42,10 @@ def _data(rows: list[MethodRow], oods: list[str]) -> Iterator[str]:
         f"{held} held out to choose the epoch by validation {plan.limits.stop_on}. Tested on "
         f"{', '.join(map(sized, [data['test'], *(data['ood'][ood] for ood in oods)]))}."
     )
+    if data["train"].get("shape", [])[1:]:
+        yield f"Images are {data['train']['shape'][-1]} px."
+    elif data["train"].get("backbone"):
+        yield f"The features are those of {data['train']['backbone']}."
     if noise := plan.training["noise"]:
         black, white = plan.training["pixel_range"]
         clean = distinct(ood for ood in oods if ood in plan.testing["without_noise"])
@@ -57,23 +61,21 @@ def _data(rows: list[MethodRow], oods: list[str]) -> Iterator[str]:
         yield f"OOD training data of {distinct(labels)}: {outliers}."
 
 
-def _data_troubles(row: MethodRow, oods: list[str]) -> Iterator[str]:
-    data = row.data
-    if row.plan.training["pretrained"]:
-        yield "the network is pretrained, and may have seen the OOD classes"
-    if shared := data["test"].get("also_in_train"):
-        yield f"{shared:,} test example(s) are also training examples"
-    for facts in (data["train"], data["test"], *(data["ood"][ood] for ood in oods)):
-        if facts.get("skipped"):
-            yield f"{len(facts['skipped'])} unreadable image(s) of {facts['name']} were skipped"
-        if facts.get("opposite_background"):
-            yield f"{facts['name']} has the opposite background, which gives it away"
+def _training(rows: list[MethodRow]) -> str:
+    settings = rows[0].plan.training
+    rates = commonest((row.label, f"{row.plan.training['learning_rate']:g}") for row in rows)
+    parts = [f"Adam at rate {rates}", f"batches of {settings['batch_size']}"]
+    parts += [f"augmented by {distinct(settings['augment'])}"] * bool(settings["augment"])
+    parts += ["from pretrained weights, which may have seen the OOD classes"] * settings[
+        "pretrained"
+    ]
+    return f"{'; '.join(parts)}."
 
 
 def _method_troubles(row: MethodRow, columns: list[Column]) -> Iterator[str]:
     for seed, (_, result) in row.trained.items():
         best = result.history[best_epoch(result.history, row.plan.limits.stop_on) - 1]
-        if best.validation_accuracy <= row.data["train"]["commonest_share"] + 0.01:
+        if 1 - best.validation_accuracy >= 0.98 * (1 - row.data["train"]["commonest_share"]):
             yield f"{row.label}, seed {seed}, is no better than a constant answer"
     for column in row.columns:
         undefined = len(row.trained) - row.spread(column).n_seeds
@@ -82,9 +84,11 @@ def _method_troubles(row: MethodRow, columns: list[Column]) -> Iterator[str]:
             yield f"{title} of {row.label} is undefined for {undefined} seed(s), left out"
 
 
-def caption(title: str, rows: list[MethodRow], columns: list[Column], papers: list[str]) -> str:
+def caption(
+    title: str, rows: list[MethodRow], columns: list[Column], papers: list[str], absent: list[str]
+) -> str:
     oods = list(dict.fromkeys(column.ood for column in columns if column.ood))
-    notes = distinct((row.plan.note.rstrip(".") + "." for row in rows if row.plan.note), " ")
+    notes = distinct((note.rstrip(".") + "." for row in rows for note in row.notes), " ")
     sentences = [
         f"{title}.",
         notes,
@@ -92,10 +96,13 @@ def caption(title: str, rows: list[MethodRow], columns: list[Column], papers: li
         "confidence interval; absent for one seed).",
         *_metrics(rows, columns),
         *_data(rows, oods),
+        _training(rows),
     ]
+    if absent:
+        sentences.append(f"No method here has {distinct(absent)}.")
     if papers:
         sentences.append(f"‡ Published by {distinct(papers, ' and ')}, from their own training.")
-    troubles = [*_data_troubles(rows[0], oods)]
+    troubles = [*rows[0].data["cautions"]]
     troubles += [text for row in rows for text in _method_troubles(row, columns)]
     if troubles:
         sentences.append(f"Note: {distinct(troubles, '; ')}.")

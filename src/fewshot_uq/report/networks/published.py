@@ -41,8 +41,9 @@ def _letters(name: str) -> str:
 def published_figure(row: MethodRow, column: Column) -> tuple[str, str] | None:
     """A paper's figure as it prints it, and the paper, if it has one for data of these names."""
     method, noise = row.plan.training["method"], row.plan.training["noise"]
+    is_their_scale = not noise or row.plan.training["pixel_range"] == [-1, 1]
     pair = _letters(row.data["train"]["name"]), _letters(column.ood)
-    if column.metric == "ood_auroc" and pair == ("mnist", "omniglot"):
+    if column.metric == "ood_auroc" and pair == ("mnist", "omniglot") and is_their_scale:
         figures = dict(zip(_ENTROPIES, _OMNIGLOT.get((method, noise), ()), strict=False))
         return (f"{figures[column.score]:.1f}", PRIOR_NETWORKS) if column.score in figures else None
     if column.metric == "ood_aupr" and pair in _PAIRS and method in _TABLE_3 and not noise:

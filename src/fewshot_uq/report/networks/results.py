@@ -92,6 +92,7 @@ class NetworkResults:
         rows, options = self._selected(selection)
         for row in rows:
             names = {"network": row.plan.training["network"], "data": row.plan.data}
+            names["noise"] = row.plan.training["noise"]
             for column in row.columns:
                 is_asked = not options.metrics or set(_names(column)) & set(options.metrics)
                 if is_asked and (not options.ood or column.ood in ("", *options.ood)):
@@ -108,7 +109,7 @@ class NetworkResults:
                 "higher_is_better": METRICS[column.metric].higher_is_better,
                 "positive": METRICS[column.metric].positive,
                 "most_epochs": row.plan.limits.epochs,
-                "note": row.plan.note or "",
+                "note": " ".join(row.notes),
             }
             for row, column, keys in self._cells(selection)
         )

@@ -46,6 +46,7 @@ class MethodRow:
     label: str
     trained: dict[int, Trained] = field(default_factory=dict)  # by seed
     planned: set[int] = field(default_factory=set)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def data(self) -> Facts:
@@ -78,10 +79,12 @@ class MethodRow:
         return Spread(mean, float(values.std(ddof=1)) if len(values) > 1 else np.nan, len(values))
 
     def add_networks(self, plan: stored.Row, root: Path) -> None:
+        self.notes += [plan.note] if plan.note and plan.note not in self.notes else []
         for key in plan.networks:
             self.planned.add(key.seed)
-            result = stored.read_stored(stored.Result, key.folder_in(root) / stored.RESULT_NAME)
-            if result and result.answers(plan):  # a seed that two folders have counts once
+            if result := stored.finished_result(
+                plan, key.folder_in(root)
+            ):  # a repeated seed counts once
                 self.trained.setdefault(key.seed, Trained(key.folder_in(root), result))
 
 
@@ -92,7 +95,7 @@ def join_folders(folders: Sequence[Path]) -> list[MethodRow]:
             raise InputError(f"{folder} holds no whole networks: it has no {NETWORK_RECORD}.")
         for plan in record.rows:
             row = MethodRow(plan, record, folder, plan.method)
-            row = rows.setdefault(plan.model_dump_json(exclude={"seeds"}), row)
+            row = rows.setdefault(plan.model_dump_json(exclude={"seeds", "note"}), row)
             row.add_networks(plan, folder)
     uses = Counter((row.title, row.label) for row in rows.values())
     names = {folder.absolute().name for folder in folders}

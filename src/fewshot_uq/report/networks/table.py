@@ -115,4 +115,6 @@ class NetworkTable:
         """Nothing is marked as best: a few seeds cannot tell."""
         found = (self._published(row, column) for row in self.rows for column in self.columns)
         papers = [paper for _, paper in filter(None, found)]
-        return caption.caption(self.title, self.rows, self.columns, papers)
+        shown = {f"{column.metric}:{column.score}".rstrip(":") for column in self.columns}
+        absent = [metric for metric in self.metrics if metric not in shown]
+        return caption.caption(self.title, self.rows, self.columns, papers, absent)
