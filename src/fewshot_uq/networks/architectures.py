@@ -52,7 +52,7 @@ class Architecture:
 
     def __post_init__(self) -> None:
         if self.name != "mlp" and len(self.shape) == 1:
-            raise InputError(f"The network '{self.name}' takes images. For vectors, use mlp.")
+            raise InputError(f"The data are vectors, not images, so use mlp, not '{self.name}'.")
         if self.shape[-1] < (side := _SMALLEST_SIDE.get(self.name, 1)):
             raise InputError(f"{self.name} needs images of {side} px or more. Set --image-size.")
         if self.pretrained and self.name in BUILT_IN:
