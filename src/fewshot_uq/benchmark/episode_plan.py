@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fewshot_uq.benchmark.config import DEFAULT_EPISODES, DEFAULT_SHOTS, DEFAULT_WAYS, Config
-from fewshot_uq.benchmark.inputs import Inputs, layout_of
+from fewshot_uq.benchmark.inputs import Inputs
 from fewshot_uq.data.objects import is_taskset
 from fewshot_uq.errors import InputError
 from fewshot_uq.sampling.episode_set import EpisodeSet
@@ -38,19 +38,19 @@ def wanted_settings(config: Config) -> list[tuple[int, int]]:
 def _from_users_taskset(config: Config, inputs: Inputs) -> list[EpisodeSet]:
     if config.shots is None:
         raise InputError("With a Taskset, set shots: how many of a class's images are support.")
-    taskset, ood = config.id.data, tuple(map(layout_of, inputs.ood.values()))
+    taskset, ood = config.id.data, inputs.ood_layouts
     count = config.episodes or (taskset.num_tasks if taskset.num_tasks > 0 else DEFAULT_EPISODES)
     inside = inputs.inside
     return [
         from_taskset(
-            taskset, inside.pool.positions, n_shot, count, config.seed, layout_of(inside), ood
+            taskset, inside.pool.positions, n_shot, count, config.seed, inputs.layouts[inside], ood
         )
         for n_shot in config.shots
     ]
 
 
 def episode_sets(config: Config, inputs: Inputs) -> list[EpisodeSet]:
-    layouts = layout_of(inputs.inside), tuple(map(layout_of, inputs.ood.values()))
+    layouts = inputs.layouts[inputs.inside], inputs.ood_layouts
     pairs, count = wanted_settings(config), config.episodes or DEFAULT_EPISODES
     if folder := config.episodes_from:
         sets = [

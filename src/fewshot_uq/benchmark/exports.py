@@ -8,7 +8,7 @@ from fewshot_uq.backbones.extraction import extract
 from fewshot_uq.backbones.spec import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.benchmark.episode_plan import episode_sets
-from fewshot_uq.benchmark.inputs import layout_of, open_data_set, open_inputs
+from fewshot_uq.benchmark.inputs import open_data_set, open_inputs
 from fewshot_uq.data.readers.arrays import write_features
 from fewshot_uq.devices import choose_device
 from fewshot_uq.errors import InputError
@@ -50,5 +50,5 @@ def export_episodes(config: Config, folder: Path) -> dict[Path, dict[str, str]]:
             names = [
                 Path(item.name).name if data.pool.has_images else "" for item in data.pool.items
             ]
-            write_rows(folder / f"{key}-rows.csv", layout_of(data), names)
+            write_rows(folder / f"{key}-rows.csv", inputs.layouts[data], names)
     return written

@@ -1,6 +1,7 @@
 """A run's data sets: opened, screened, and checked against each other."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from fewshot_uq.benchmark.config import Config
 from fewshot_uq.data.data_set import DataSet, refuse_overlap
@@ -20,9 +21,14 @@ class Inputs:
     def distinct(self) -> list[DataSet]:
         return list(filter(None, dict.fromkeys([self.inside, *self.ood.values(), self.outliers])))
 
+    @cached_property
+    def layouts(self) -> dict[DataSet, Layout]:
+        """One object for each data set: sampling knows held-out classes by that identity."""
+        return {d: Layout(d.label, d.pool.labels, d.pool.classes) for d in self.distinct}
 
-def layout_of(data: DataSet) -> Layout:
-    return Layout(data.label, data.pool.labels, data.pool.classes)
+    @property
+    def ood_layouts(self) -> tuple[Layout, ...]:
+        return tuple(self.layouts[data] for data in self.ood.values())
 
 
 def open_data_set(source: Source, config: Config) -> DataSet:

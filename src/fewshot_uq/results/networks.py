@@ -4,15 +4,14 @@ import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
-from fewshot_uq.errors import InputError
-from fewshot_uq.files import read_text, write_text
+from fewshot_uq.files import write_text
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.results.pieces import folder_name
-from fewshot_uq.results.provenance import NETWORK_RECORD, Facts
+from fewshot_uq.results.provenance import NETWORK_RECORD, Facts, Model, read_json
 
 NETWORK_FORMAT = 1
 RESULT_NAME, SCORES_NAME, CHECKPOINT_NAME = "result.json", "scores.npz", "checkpoint.pt"
@@ -146,22 +145,9 @@ class Record(_Stored):
     rows: list[Row]
 
 
-Stored = TypeVar("Stored", bound=_Stored)
-
-
-def read_stored(kind: type[Stored], path: Path) -> Stored | None:
-    if not path.is_file():
-        return None
-    try:
-        content = json.loads(read_text(path))
-        if content["format_version"] > NETWORK_FORMAT:
-            raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
-        return kind.model_validate(content)
-    except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
-        raise InputError(
-            f"{path} is damaged. Restore it, or delete it and run the experiment again: "
-            "it goes on from its checkpoints."
-        ) from error
+def read_stored(kind: type[Model], path: Path) -> Model | None:
+    remedy = "Restore it, or delete it and repeat the command, which goes on from the checkpoints."
+    return read_json(kind, path, NETWORK_FORMAT, remedy) if path.is_file() else None
 
 
 def finished_result(row: Row, folder: Path) -> Result | None:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -17,6 +17,7 @@ FILE_NAME = "provenance.json"
 NETWORK_RECORD = "network.json"  # in its place, where whole networks were trained
 
 Facts = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
 
 
 class PlannedCell(BaseModel):
@@ -103,6 +104,16 @@ def differences(stored: Any, asked: Any, what: str = "") -> Iterator[str]:
         yield f"{what}is {json.dumps(stored)} there and {json.dumps(asked)} here"
 
 
+def read_json(kind: type[Model], path: Path, newest_format: int, remedy: str) -> Model:
+    try:
+        content = json.loads(read_text(path))
+        if content["format_version"] > newest_format:
+            raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
+        return kind.model_validate(content)
+    except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
+        raise InputError(f"{path} is damaged. {remedy}") from error
+
+
 def read_provenance(folder: Path) -> Provenance:
     path = folder / FILE_NAME
     if not path.is_file() and (folder / NETWORK_RECORD).is_file():
@@ -112,10 +123,4 @@ def read_provenance(folder: Path) -> Provenance:
         )
     if not path.is_file():
         raise InputError(f"{folder} is not a results folder: it has no {FILE_NAME}.")
-    try:
-        content = json.loads(read_text(path))
-        if content["format_version"] > RESULTS_FORMAT:
-            raise InputError(f"{folder} was written by a newer fewshot-uq. Upgrade to read it.")
-        return Provenance.model_validate(content)
-    except (json.JSONDecodeError, KeyError, TypeError, ValidationError) as error:
-        raise InputError(f"{path} is damaged. Restore it, or run again in a new folder.") from error
+    return read_json(Provenance, path, RESULTS_FORMAT, "Restore it, or run again in a new folder.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 
 from fewshot_uq.report.figures.curves import ROC_LABELS, Curve, curves_plot, mean_roc
 from fewshot_uq.report.figures.dirichlet import MEASURES, density_figure, simplex_figure
@@ -37,12 +37,16 @@ def _learning_curves(table: NetworkTable) -> Plot:
     axes, lines = figure.subplots(), {}
     for index, row in enumerate(table.rows):
         for _, result in row.trained.values():
-            accuracy = [100 * epoch.validation_accuracy for epoch in result.history]
+            errors = [100 * (1 - epoch.validation_accuracy) for epoch in result.history]
             best = best_epoch(result.history, row.plan.limits.stop_on)
             (lines[row.label],) = axes.plot(
-                range(1, len(accuracy) + 1), accuracy, markevery=[best - 1], lw=0.7, **look(index)
+                range(1, len(errors) + 1), errors, markevery=[best - 1], lw=0.7, **look(index)
             )
-    axes.set(xlabel="Epoch", ylabel="Validation accuracy, %", title=table.title)
+    axes.set(xlabel="Epoch", ylabel="Validation error, %", title=table.title)
+    if 0 < 10 * axes.dataLim.y0 < axes.dataLim.y1:  # the first epochs would flatten the rest
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     add_legend(figure, list(lines.values()), list(lines))
     return Plot("learning", "One line for each seed, marked at the epoch that is tested.", figure)
@@ -76,7 +80,8 @@ def _roc_plots(table: NetworkTable, stored: dict[MethodRow, Arrays], ood: str) -
     about = f"ROC against {ood}, in-distribution positive, for each method's first seed."
     labels = ROC_LABELS | {"title": f"{table.rows[0].plan.data}; {ood}"}
     for score, curves in by_score.items():
-        yield curves_plot(f"roc {ood} {score}", about, curves, list(curves), **labels)
+        order = [f"{row.label}: {score}" for row in stored] if score else list(curves)
+        yield curves_plot(f"roc {ood} {score}", about, curves, order, **labels)
 
 
 def _densities(title: str, arrays: Arrays, oods: tuple[str, ...]) -> Figure | None:
