@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from helpers import pictures, train_networks, write_folders
 from PIL import Image
@@ -232,3 +233,14 @@ def test_mnist_through_torchvision(shared):
     ):
         theirs = MNIST(root, is_train)
         assert torch.equal(images[labels == 1, 0], theirs.data[theirs.targets == 5])
+
+
+@pytest.mark.parametrize(("network", "pretrained"), [("vgg16", False), ("resnet18.a1_in1k", True)])
+def test_large_networks_train_from_end_to_end(network, pretrained, settings, tmp_path):
+    changes = {"network": network, "pretrained": pretrained, "image_size": 32, "epochs": 1}
+    results = train_networks(tmp_path / "out", settings | changes, learning_rate=1e-5)
+    assert ("from pretrained weights" in results.table("markdown")) == pretrained
+    if pretrained:
+        ours = torch.load(next(tmp_path.rglob("checkpoint.pt")))["best_weights"]
+        theirs = timm.create_model(network, pretrained=True).conv1.weight
+        assert 0 < (ours["body.1.conv1.weight"] - theirs).abs().max() < 1e-4
