@@ -1,6 +1,7 @@
 """The base of everything that users configure: frozen, checked, and strict about unknown keys."""
 
 import re
+from collections.abc import Container
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
@@ -29,6 +30,14 @@ def parse_call(text: str, key: str) -> dict[str, Any]:
             raise ValueError(f"in '{text}', write each option once, as name=value.")
         options[option] = value
     return options | {key: match[1]}
+
+
+def gather_options(value: dict[str, Any], fields: Container[str]) -> dict[str, Any]:
+    """With the keys that are not fields moved under `options`, unless that is given too."""
+    if "options" in value:
+        return value
+    own = {key: item for key, item in value.items() if key in fields}
+    return own | {"options": {key: item for key, item in value.items() if key not in fields}}
 
 
 def call_text(name: str, options: dict[str, Any]) -> str:

@@ -45,6 +45,11 @@ class DataSet:
     def pool(self) -> Pool:
         return self.screened.pool
 
+    def is_also_in(self, other: "DataSet") -> np.ndarray:
+        """For each row, whether the other set has one with the same content."""
+        known = set(other.screened.digests)
+        return np.array([digest in known for digest in self.screened.digests])
+
     def description(self) -> dict[str, Any]:
         return {
             "name": self.label,
@@ -72,8 +77,7 @@ def refuse_overlap(
     first: DataSet, second: DataSet, remedy: str, may_share_names: bool = False
 ) -> None:
     """Refuse if `second` has one of `first`'s classes, by name or by most of its images."""
-    known = set(first.screened.digests)
-    is_shared = np.array([digest in known for digest in second.screened.digests])
+    is_shared = second.is_also_in(first)
     shared = np.bincount(second.pool.labels, is_shared)
     classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.pool.class_sizes)}
     alike = shared_names(first, second)

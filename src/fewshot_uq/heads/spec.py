@@ -4,7 +4,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
-from fewshot_uq.options import Options, Text, call_text, parse_call
+from fewshot_uq.options import Options, Text, call_text, gather_options, parse_call
 from fewshot_uq.plugins import absolute_reference
 
 
@@ -26,8 +26,7 @@ class HeadSpec(Options):
             value |= {"head": f"<{getattr(head, '__name__', type(head).__name__)}>", "code": head}
             if isinstance(head, Options):
                 value = head.model_dump(exclude_unset=True) | value
-        beside = {key: value.pop(key) for key in list(value) if key not in cls.model_fields}
-        return {"options": beside} | value if "options" not in value else value | beside
+        return gather_options(value, cls.model_fields)
 
     def located(self) -> Self:
         """With its path, if it has one, absolute."""

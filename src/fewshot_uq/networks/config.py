@@ -21,7 +21,7 @@ from fewshot_uq.errors import InputError, suggestion
 from fewshot_uq.metrics.catalogue import METRICS, MetricNames
 from fewshot_uq.networks.architectures import BUILT_IN
 from fewshot_uq.networks.methods import METHODS, SCORES, Method
-from fewshot_uq.options import Options, Text, as_list, call_text, parse_call
+from fewshot_uq.options import Options, Text, as_list, call_text, gather_options, parse_call
 
 FACTOR_ANALYSIS, UNIFORM_NOISE = "factor-analysis", "uniform-noise"
 PER_METHOD = ("epochs", "patience", "seeds", "learning_rate")
@@ -70,8 +70,7 @@ class MethodSpec(Options):
             return value
         value = value | parse_call(value["method"], "method")
         value["method"] = value["method"].strip().casefold()
-        beside = {key: value.pop(key) for key in list(value) if key not in cls.model_fields}
-        return {"options": beside} | value if "options" not in value else value | beside
+        return gather_options(value, cls.model_fields)
 
     @model_validator(mode="after")
     def _is_known(self) -> Self:
@@ -151,8 +150,9 @@ class NetworkConfig(Options):
     def _will_be_measured(cls, metrics: tuple[str, ...]) -> tuple[str, ...]:
         known = [name for name in METRICS if name != "converged"]
         known += [f"{name}:{score}" for name in known if METRICS[name].positive for score in SCORES]
-        for name in set(metrics) - set(known):
-            raise ValueError(f"whole networks have no '{name}'. {suggestion(name, known)}")
+        for name in metrics:
+            if name not in known:
+                raise ValueError(f"whole networks have no '{name}'. {suggestion(name, known)}")
         return metrics
 
     def located(self) -> Self:

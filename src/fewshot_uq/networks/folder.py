@@ -12,21 +12,15 @@ from fewshot_uq.networks.checkpoint import read_checkpoint
 from fewshot_uq.networks.job import Job
 from fewshot_uq.progress import log
 from fewshot_uq.results import networks as stored
+from fewshot_uq.results.folder import refuse_foreign
 from fewshot_uq.results.provenance import NETWORK_RECORD, differences
 
 
 def check_usable(out: Path) -> None:
-    """Refuse a folder where an experiment would overwrite files that it did not write."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{out} is a file. Give a folder as --out.")
     is_ours = (out / NETWORK_RECORD).exists() or any(
         out.glob(f"{stored.NETWORKS_FOLDER}/*/*/seed-*/{stored.CHECKPOINT_NAME}")
     )
-    if (taken := [name for name in stored.OUR_NAMES if (out / name).exists()]) and not is_ours:
-        raise InputError(
-            f"{out} is not a network experiment's folder, yet holds {listed(taken)}. "
-            "Choose another --out."
-        )
+    refuse_foreign(out, stored.OUR_NAMES, is_ours, "a network experiment's folder")
 
 
 def row_of(job: Job) -> stored.Row:
@@ -72,20 +66,23 @@ def refuse_other_training(job: Job, out: Path) -> None:
 def _kept(row: stored.Row, asked: stored.Row | None, setup: str, out: Path) -> stored.Row | None:
     """What becomes of an earlier command's row, given the one now asked for in its place."""
     done = {key.seed for key in row.networks if stored.finished_result(row, key.folder_in(out))}
-    if asked is None:
-        is_kept = row.setup == setup and done == set(row.seeds)
-        left, kept = (set(), row) if is_kept else (done, None)
-    elif (row.limits, row.training, row.testing) == (asked.limits, asked.training, asked.testing):
-        left, kept = set(), asked.model_copy(update={"seeds": sorted({*done, *asked.seeds})})
-    else:
-        left, kept = done - set(asked.seeds), asked
-    if left:
+    if asked is None and row.setup == setup and done == set(row.seeds):
+        return row
+    if asked and (row.limits, row.training, row.testing) == (
+        asked.limits,
+        asked.training,
+        asked.testing,
+    ):
+        return asked.model_copy(update={"seeds": sorted({*done, *asked.seeds})})
+    if left := done - set(asked.seeds if asked else ()):
         log.warning(
             "%s on %s, seed(s) %s: left out of the table, as unfinished or of other settings. "
             "The files stay.",
-            *(row.method, row.data, listed(sorted(left))),
+            row.method,
+            row.data,
+            listed(sorted(left)),
         )
-    return kept
+    return asked
 
 
 def record(out: Path, jobs: Sequence[Job]) -> None:

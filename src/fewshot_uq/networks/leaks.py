@@ -11,11 +11,6 @@ from fewshot_uq.errors import InputError, listed
 from fewshot_uq.networks.loading import Loaded
 
 
-def _count_shared(first: Loaded, second: Loaded) -> int:
-    known = set(first.screened.digests)
-    return sum(digest in known for digest in second.screened.digests)
-
-
 def _origin(data: DataSet) -> object:
     """The same for every split of one source."""
     if data.source.data is not None:
@@ -40,7 +35,7 @@ def _refuse_same_classes(first: Loaded, second: Loaded, remedy: str, is_strict: 
 
 
 def refuse_leaks(train: Loaded, test: Loaded, ood: list[Loaded], outliers: Loaded | None) -> None:
-    if 2 * (shared := _count_shared(train, test)) > len(test.inputs):
+    if 2 * (shared := test.is_also_in(train).sum()) > len(test.inputs):
         raise InputError(
             f"{shared:,} of the {len(test.inputs):,} test examples are training examples of "
             f"{train.label}. Give it a train and a test folder, or name other images with --test."
@@ -50,7 +45,7 @@ def refuse_leaks(train: Loaded, test: Loaded, ood: list[Loaded], outliers: Loade
     remedy = "OOD training data must be of classes that are not tested: change --outliers."
     if outliers:
         for other in (train, test, *ood):
-            if shared := _count_shared(outliers, other):
+            if shared := other.is_also_in(outliers).sum():
                 raise InputError(
                     f"{shared:,} example(s) of {other.label} are also in {outliers.label}. {remedy}"
                 )
@@ -66,12 +61,12 @@ def cautions(train: Loaded, test: Loaded, ood: list[Loaded]) -> Iterator[str]:
     """What is no reason to refuse, but may flatter or spoil a figure."""
     if train.pool.facts.get("saw_test_classes") == "yes":
         yield "the features' backbone saw the test classes in pretraining"
-    if shared := _count_shared(train, test):
+    if shared := test.is_also_in(train).sum():
         yield f"{shared:,} test example(s) are also training examples"
     if has_opposite_background(train, test):
         yield "the test images' background is the opposite of the training images'"
     for outside in ood:
-        if shared := _count_shared(train, outside):
+        if shared := outside.is_also_in(train).sum():
             yield f"{shared:,} example(s) of {outside.label} are also training examples"
         if names := shared_names(train, outside):
             yield f"{outside.label} has the in-distribution class name(s) {listed(sorted(names))}"

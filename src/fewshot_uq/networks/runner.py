@@ -80,8 +80,9 @@ def run_experiment(config: NetworkConfig, out: Path) -> None:
     with torch.random.fork_rng([]):
         for job in {job.spec.label: job for job in jobs}.values():
             job.build(job.data.train_labels.bincount())
-    for job in (job for job in jobs if not is_done(job, out)):
-        refuse_other_training(job, out)
+    for job in jobs:
+        if not is_done(job, out):
+            refuse_other_training(job, out)
     out.mkdir(parents=True, exist_ok=True)
     record(out, jobs)
     failures = _work(jobs, out, device)

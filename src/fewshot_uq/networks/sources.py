@@ -61,9 +61,9 @@ def _synthetic_outliers(config: NetworkConfig) -> tuple[Outliers | None, dict[st
 
 
 def _stored_outliers(outliers: Loaded, train: Loaded) -> tuple[Outliers, dict[str, Any]]:
-    name = outliers.label + ", with the opposite background" * has_opposite_background(
-        train, outliers
-    )
+    name = outliers.label
+    if has_opposite_background(train, outliers):
+        name += ", with the opposite background"
     return lambda _: synthetic.drawn_from(outliers.inputs), outliers.facts() | {"name": name}
 
 

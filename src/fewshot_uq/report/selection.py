@@ -112,7 +112,7 @@ class Series:
         return estimate(self.values - other.values, self.interval)
 
 
-def _require_known(wanted: Sequence[Any], known: Sequence[Any], what: str) -> None:
+def require_known(wanted: Sequence[Any], known: Sequence[Any], what: str) -> None:
     for name in wanted:
         if name not in known:
             raise InputError(
@@ -179,13 +179,13 @@ def select_entries(experiments: Sequence[Experiment], options: ReportOptions) ->
         for e in experiments
         for cell, n in e.provenance.counts.items()
     ]
-    _require_known(
+    require_known(
         options.ood, [name for e in experiments for name in e.provenance.data["ood"]], "OOD set"
     )
     for field, wanted in zip(
         Cell._fields, (options.backbone, options.heads, options.ways, options.shots), strict=True
     ):
-        _require_known(wanted, [getattr(entry.cell, field) for entry in entries], field)
+        require_known(wanted, [getattr(entry.cell, field) for entry in entries], field)
         entries = [entry for entry in entries if not wanted or getattr(entry.cell, field) in wanted]
     if not entries:
         raise InputError(f"{experiments[0].folders[0]} holds no results: its run failed.")

@@ -17,16 +17,20 @@ from fewshot_uq.results.summary import as_csv, cell_rows, summarise
 OUR_NAMES = (FILE_NAME, "config.yaml", "summary.csv", METRICS_FOLDER, DISJOINT_FOLDER)
 
 
-def check_usable(folder: Path) -> None:
-    """Refuse a folder where a run would overwrite files that it did not write."""
+def refuse_foreign(folder: Path, names: Iterable[str], is_ours: bool, kind: str) -> None:
+    """Refuse a folder where writing these names would overwrite files that we did not write."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder as --out.")
-    taken = [name for name in (*OUR_NAMES, NETWORK_RECORD) if (folder / name).exists()]
-    if taken and not (folder / FILE_NAME).exists():
+    taken = [name for name in names if (folder / name).exists()]
+    if taken and not is_ours:
         raise InputError(
-            f"{folder} is not a few-shot results folder, yet holds {listed(taken)}. "
-            "Choose another --out."
+            f"{folder} is not {kind}, yet holds {listed(taken)}. Choose another --out."
         )
+
+
+def check_usable(folder: Path) -> None:
+    is_ours = (folder / FILE_NAME).exists()
+    refuse_foreign(folder, (*OUR_NAMES, NETWORK_RECORD), is_ours, "a few-shot results folder")
 
 
 def claim(folder: Path, provenance: Provenance, config_text: str) -> None:

@@ -80,12 +80,10 @@ class _Stored(BaseModel):
 
 def _plain(value: Any) -> Any:
     """With named tuples as mappings, so that the file explains itself."""
-    value = (
-        {key: getattr(value, key) for key in type(value).model_fields}
-        if isinstance(value, BaseModel)
-        else value
-    )
-    value = value._asdict() if hasattr(value, "_asdict") else value
+    if isinstance(value, BaseModel):
+        value = {key: getattr(value, key) for key in type(value).model_fields}
+    elif hasattr(value, "_asdict"):
+        value = value._asdict()
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

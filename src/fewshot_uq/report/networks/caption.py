@@ -65,10 +65,10 @@ def _training(rows: list[MethodRow]) -> str:
     settings = rows[0].plan.training
     rates = commonest((row.label, f"{row.plan.training['learning_rate']:g}") for row in rows)
     parts = [f"Adam at rate {rates}", f"batches of {settings['batch_size']}"]
-    parts += [f"augmented by {distinct(settings['augment'])}"] * bool(settings["augment"])
-    parts += ["from pretrained weights, which may have seen the OOD classes"] * settings[
-        "pretrained"
-    ]
+    if settings["augment"]:
+        parts.append(f"augmented by {distinct(settings['augment'])}")
+    if settings["pretrained"]:
+        parts.append("from pretrained weights, which may have seen the OOD classes")
     return f"{'; '.join(parts)}."
 
 

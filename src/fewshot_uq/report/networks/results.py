@@ -1,18 +1,18 @@
 """Whole-network results as Python sees them: data frames, tables and figures."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import pandas as pd
 
-from fewshot_uq.errors import InputError, suggestion
+from fewshot_uq.errors import InputError
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, Column, MetricNames
 from fewshot_uq.options import Options
 from fewshot_uq.report.networks.rows import MethodRow
 from fewshot_uq.report.networks.table import NetworkTable
-from fewshot_uq.report.selection import Names, WholeNames
+from fewshot_uq.report.selection import Names, WholeNames, require_known
 from fewshot_uq.report.writers import Format, tables_text
 from fewshot_uq.results.networks import best_epoch
 from fewshot_uq.results.summary import as_csv
@@ -34,12 +34,6 @@ class _Options(Options):
     published: bool | None = None
 
 
-def _require_known(what: str, asked: Sequence[str], known: Collection[str]) -> None:
-    for name in asked:
-        if name not in known:
-            raise InputError(f"These results have no {what} '{name}'. {suggestion(name, known)}")
-
-
 def _names(column: Column) -> tuple[str, str]:
     return column.metric, f"{column.metric}:{column.score}"
 
@@ -55,19 +49,20 @@ class NetworkResults:
 
     def _selected(self, selection: NetworkSelection) -> tuple[list[MethodRow], _Options]:
         options = _Options.checked(selection, "Report")
-        _require_known("method", options.methods, [row.label for row in self._rows])
+        require_known(options.methods, [row.label for row in self._rows], "method")
         labels = options.methods or [row.label for row in self._rows]
         rows = sorted(
             (r for r in self._rows if r.label in labels), key=lambda r: labels.index(r.label)
         )
-        for row in (row for row in rows if row.unfinished):
-            raise InputError(
-                f"{row.folder} is unfinished: {row.unfinished[0]} is not done. Repeat the "
-                "experiment's command, or pick finished methods with --methods."
-            )
+        for row in rows:
+            if row.unfinished:
+                raise InputError(
+                    f"{row.folder} is unfinished: {row.unfinished[0]} is not done. Repeat the "
+                    "experiment's command, or pick finished methods with --methods."
+                )
         columns = [column for row in rows for column in row.columns]
-        _require_known("OOD set", options.ood, [column.ood for column in columns if column.ood])
-        _require_known("metric", options.metrics, [name for c in columns for name in _names(c)])
+        require_known(options.ood, [column.ood for column in columns if column.ood], "OOD set")
+        require_known(options.metrics, [name for c in columns for name in _names(c)], "metric")
         return rows, options
 
     def _tables(self, selection: NetworkSelection) -> list[NetworkTable]:

@@ -79,13 +79,13 @@ class MethodRow:
         return Spread(mean, float(values.std(ddof=1)) if len(values) > 1 else np.nan, len(values))
 
     def add_networks(self, plan: stored.Row, root: Path) -> None:
-        self.notes += [plan.note] if plan.note and plan.note not in self.notes else []
+        if plan.note and plan.note not in self.notes:
+            self.notes.append(plan.note)
         for key in plan.networks:
             self.planned.add(key.seed)
-            if result := stored.finished_result(
-                plan, key.folder_in(root)
-            ):  # a repeated seed counts once
-                self.trained.setdefault(key.seed, Trained(key.folder_in(root), result))
+            folder = key.folder_in(root)
+            if result := stored.finished_result(plan, folder):  # a repeated seed counts once
+                self.trained.setdefault(key.seed, Trained(folder, result))
 
 
 def join_folders(folders: Sequence[Path]) -> list[MethodRow]:
