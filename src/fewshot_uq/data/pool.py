@@ -29,6 +29,8 @@ class Pool:
     form: str  # what was found, in words
     split: str | None = None  # how the classes were chosen, once they have been
     facts: dict[str, Any] = field(default_factory=dict)  # what is known of the features' making
+    # (n,) text. Rows with one value show one thing, such as a patient; "" stands alone.
+    groups: np.ndarray | None = None
 
     @property
     def has_images(self) -> bool:
@@ -57,7 +59,10 @@ class Pool:
         present, labels = np.unique(self.labels[rows], return_inverse=True)
         classes = tuple(self.classes[label] for label in present)
         items, positions = self.items[rows], self.positions[rows]
-        return replace(self, items=items, labels=labels, classes=classes, positions=positions)
+        groups = None if self.groups is None else self.groups[rows]
+        return replace(
+            self, items=items, labels=labels, classes=classes, positions=positions, groups=groups
+        )
 
     def with_classes(self, names: Iterable[str], split: str) -> Self:
         wanted = set(names)
