@@ -87,7 +87,7 @@ def object_pool(data: Any, where: str, split: str) -> Pool:
         return dataset_pool(data.dataset, where)
     if isinstance(data, Extracted):
         pool = content_pool(data, "arrays", where)
-        return replace(pool, split=data.pool.split, facts=data.pool.facts)
+        return replace(pool, split=data.pool.split, facts=data.pool.facts, groups=data.pool.groups)
     if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) == 2):
         return content_pool(data, "arrays", where, split)
     if hasattr(data, "shape") or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):

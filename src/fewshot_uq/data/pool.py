@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, Self
@@ -53,6 +53,12 @@ class Pool:
         """With what a reader of its figures must know. It goes to the log and to captions."""
         cautions = list(dict.fromkeys([*self.cautions, *texts]))
         return replace(self, facts=self.facts | {"cautions": cautions}) if texts else self
+
+    def grouped(self, groups: Iterable[str] | None) -> Self:
+        """With a group for each row, given in the order in which the rows were read."""
+        if groups is None:
+            return self
+        return replace(self, groups=np.array(list(groups), str)[self.positions])
 
     def take(self, rows: np.ndarray) -> Self:
         """These rows, without the classes that are left empty."""
@@ -141,11 +147,17 @@ def by_file_name(path: PurePath) -> tuple[object, ...]:
     return natural_key(path.stem), natural_key(path.as_posix())
 
 
-def file_pool(files: Iterable[tuple[Path, object]], form: str, where: object) -> Pool:
+def file_pool(
+    files: Iterable[tuple[Path, object]],
+    form: str,
+    where: object,
+    group_of: Mapping[Path, str] | None = None,
+) -> Pool:
     """Images from (file, label) pairs."""
     ordered = sorted(files, key=lambda pair: by_file_name(pair[0]))
     images = [StoredImage(str(path), path.read_bytes) for path, _ in ordered]
-    return image_pool(images, [label for _, label in ordered], form, where)
+    pool = image_pool(images, [label for _, label in ordered], form, where)
+    return pool.grouped(group_of[path] for path, _ in ordered) if group_of else pool
 
 
 def feature_pool(features: Any, labels: Iterable[object], form: str, where: object) -> Pool:
@@ -173,6 +185,8 @@ def joined(pools: list[Pool], where: object) -> Pool:
     items = [item for pool in pools for item in pool.items]
     labels = [pool.classes[label] for pool in pools for label in pool.labels]
     pool_of = image_pool if pools[0].has_images else feature_pool
-    return pool_of(items, labels, pools[0].form, where).cautioned(
-        *(x for p in pools for x in p.cautions)
-    )
+    whole = pool_of(items, labels, pools[0].form, where)
+    if any(pool.groups is not None for pool in pools):
+        parts = [[""] * len(pool.labels) if pool.groups is None else pool.groups for pool in pools]
+        whole = whole.grouped(group for part in parts for group in part)
+    return whole.cautioned(*(x for p in pools for x in p.cautions))

@@ -23,7 +23,7 @@ from fewshot_uq.data.safe_loading import load_pickle, load_torch
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.files import replacing
 
-FEATURES_FORMAT = 1
+FEATURES_FORMAT = 2  # which adds `groups`, and is written only with them
 _HEADER = "fewshot_uq"
 _NO_OBJECTS = "holds Python objects, which could run code, or is damaged. Save plain arrays"
 
@@ -86,6 +86,7 @@ class ArrayFile(Reader):
             raise InputError(f"{place.path} was written by a newer fewshot-uq. Upgrade to read it.")
         kind = "a pickle" if self.name == "pickle" else f"a {place.path.suffix} file"
         pool = content_pool(self._with_labels(content, place), kind, place.path, place.split)
+        pool = pool.grouped(content.get("groups")) if header else pool
         return (
             replace(pool, split=header.get("split"), facts=header.get("facts", {}))
             if header
@@ -165,7 +166,10 @@ class Mat(ArrayFile):
 
 
 def write_features(path: Path, pool: Pool) -> None:
-    header = {"format_version": FEATURES_FORMAT, "split": pool.split, "facts": pool.facts}
+    arrays: dict[str, Any] = {"features": pool.items, "labels": pool.labels}
+    if pool.groups is not None:
+        arrays["groups"] = np.asarray(pool.groups, str)
+    version = 1 if pool.groups is None else FEATURES_FORMAT
+    header = {"format_version": version, "split": pool.split, "facts": pool.facts}
     with replacing(path) as file:
-        arrays: dict[str, Any] = {"features": pool.items, "labels": pool.labels}
         np.savez(file, **arrays, classes=np.array(pool.classes), fewshot_uq=json.dumps(header))

@@ -107,7 +107,9 @@ class Csv(Reader):
                 or Finder(path, place.root).find(first[0][0], first[0][1])
             ):
                 entries = _entries(path, header, rows, [files, classes])
-                return listed_pool(entries, path, place.root, "a CSV list of images")
+                group = _column(header, ("patientid", "lesionid", "subjectid"))
+                groups = None if group is None else [row[group] for _, row in rows]
+                return listed_pool(entries, path, place.root, "a CSV list of images", groups)
         kept = [n for n in range(len(header)) if n != files]
         by_line = dict(_cells(path, header, rows, kept))
         frame = pd.DataFrame(

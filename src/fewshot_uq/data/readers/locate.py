@@ -87,7 +87,11 @@ def listed_classes(entries: Iterable[tuple[str, str]], listing: Path, root: Path
 
 
 def listed_pool(
-    entries: Iterable[tuple[str, str]], listing: Path, root: Path | None, form: str
+    entries: Iterable[tuple[str, str]],
+    listing: Path,
+    root: Path | None,
+    form: str,
+    groups: list[str] | None = None,
 ) -> Pool:
     """Images from the (file name, label) entries of the file `listing`."""
     here = listing.absolute().parent
@@ -112,4 +116,4 @@ def listed_pool(
         if path in files:
             raise InputError(f"{listing} names {path} twice. Each image may appear once.")
         files[path] = " ".join(label.split())  # a stray no-break space would split a class
-    return file_pool(files.items(), form, listing)
+    return file_pool(files.items(), form, listing, dict(zip(files, groups or (), strict=False)))
