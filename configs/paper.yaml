@@ -4,3 +4,4 @@ ood: cub
 ways: [5, 10]
 shots: [1, 5, 20]
 heads: [edl, iedl]
+protocol: paper

@@ -6,3 +6,4 @@ show_published: true
 ways: [5, 10]
 shots: [1, 5, 20]
 heads: [edl, iedl]
+protocol: paper

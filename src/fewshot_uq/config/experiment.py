@@ -5,12 +5,14 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field
 
+from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.config.files import read_config
 from fewshot_uq.config.options import Options, option
 from fewshot_uq.config.shift import Shifts
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import Steps
 from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.runtime.outputs import is_only_output
 
 CONFIG_FORMAT = 1
 DATA = "data"
@@ -28,6 +30,13 @@ def _readable(version: int) -> int:
     return version
 
 
+def source_paths(source: Source, root: Path | None) -> list[Path]:
+    """Where it may lie. A results folder that only shares a data set's name is not it."""
+    given = Path(source.source).expanduser()
+    places = [given, root / given] if root else [given]
+    return [place for place in places if not is_only_output(place)]
+
+
 class CommandConfig(Options):
     command: ClassVar[str]
 
@@ -37,6 +46,19 @@ class CommandConfig(Options):
     skip_corrupt: bool = option("leave out unreadable images", False, group=DATA)
     seed: Annotated[int, Field(ge=0, lt=2**63)] = option("of everything that is random", 0)
     device: str = option("cpu, cuda, cuda:1, ...; auto takes a GPU where there is one", "auto")
+
+    def input_paths(self) -> list[Path]:
+        """The files and folders that it names to be read. Some may not exist."""
+        paths: list[Path] = []
+        for key, value in self:
+            for item in value if isinstance(value, tuple) else [value]:
+                if isinstance(item, Source):
+                    paths += source_paths(item, self.data_root)
+                elif isinstance(item, BackboneSpec):
+                    paths += filter(None, [Path(item.model).expanduser(), item.checkpoint])
+                elif isinstance(item, Path) and key != "data_root":
+                    paths.append(item)
+        return paths
 
     @classmethod
     def _overridden(

@@ -87,7 +87,9 @@ class Config(ExperimentConfig):
     calibration_episodes: Annotated[int, Field(ge=1, le=100_000)] | None = option(
         f"that steps are fitted on (default: {CALIBRATION_EPISODES})", None, "COUNT", FITTING
     )
-    protocol: Literal["paper", "converged"] = option("when a fit stops", "paper", group=FITTING)
+    protocol: Literal["paper", "converged"] = option(
+        "when a fit stops: once solved, or early as published", "converged", group=FITTING
+    )
     solver: Literal["auto", "torch"] = option("auto is the quickest engine", "auto", group=FITTING)
     precision: Literal["float32", "float64"] = option("of the features", "float32", group=FITTING)
 

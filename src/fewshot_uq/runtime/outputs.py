@@ -1,6 +1,9 @@
-"""The names that mark a folder as one that a command wrote."""
+"""Where a command may write, and the names that mark a folder as one that it wrote."""
 
+from collections.abc import Iterable
 from pathlib import Path
+
+from fewshot_uq.runtime.errors import InputError
 
 EPISODES_RECORD, NETWORKS_RECORD = "provenance.json", "network.json"
 BACKBONE_RECORD = "backbone.json"
@@ -15,3 +18,15 @@ def is_only_output(folder: Path) -> bool:
     return any((folder / name).is_file() for name in records) and all(
         entry.name in own for entry in folder.iterdir() if entry.is_dir()
     )
+
+
+def refuse_writing_into(out: Path, inputs: Iterable[Path]) -> None:
+    """Links and other spellings of a path count as the path."""
+    target = out.expanduser().resolve()
+    places = [place for place in (target, *target.parents) if place.exists()]
+    for path in inputs:
+        if path.exists() and any(path.samefile(place) for place in places):
+            raise InputError(
+                f"{out} would be written into {path}, which this command reads. "
+                "Choose a place outside it."
+            )

@@ -31,13 +31,19 @@ class Stored(BaseModel):
     format_version: int = 1
 
     @classmethod
+    def upgrade(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        """A file's content as today's model takes it. Nothing else knows of versions."""
+        return content
+
+    @classmethod
     def read(cls, path: Path) -> Self | None:
         if not path.is_file():
             return None
         try:
             content = json.loads(path.read_text("utf-8-sig"))
-            if content["format_version"] <= cls.model_fields["format_version"].default:
-                return cls.model_validate(content)
+            version = content["format_version"]
+            if version <= cls.model_fields["format_version"].default:
+                return cls.model_validate(cls.upgrade(content, version))
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged. {cls.remedy}") from error
         raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")

@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 class Solver:
     """One run's fits. It traces each loss once, so a loss that is edited needs a new solver."""
 
-    protocol: str = "paper"
+    protocol: str = "converged"
     prefers_kernel: bool = True
     used: dict[str, str] = field(default_factory=dict)  # the engines that ran, with their reasons
     _choices: dict[Any, Choice] = field(default_factory=dict, repr=False)
