@@ -1,12 +1,15 @@
-"""A fit that has given up keeps its figure, and every format says so."""
+"""A fit that has given up keeps its figure, but is marked and never ranked."""
 
 import io
+import re
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from helpers import blobs
+from reading import parsed
+from scipy import stats
 
 import fewshot_uq
 from fewshot_uq import Head, Prediction
@@ -54,26 +57,74 @@ def test_csv_counts_them(shifted):
     assert set(counts) == {shifted.per_episode(heads="edl").collapsed.sum() / 100}
 
 
-def test_an_interval_that_groups_make_too_narrow_is_called_so(shifted):
-    usual, by_group = (
-        shifted.to_dataframe(heads="edl", metrics="accuracy", interval=x).ci95.item()
-        for x in ("episodes", "groups")
-    )
-    assert by_group > 1.5 * usual
-    assert "times too narrow" in shifted.table("markdown")
-    assert "too narrow" not in shifted.table("markdown", interval="groups")
+def test_a_class_without_evidence_is_a_collapse_and_one_that_is_outvoted_is_not():
+    labels = torch.arange(25) % 5
+    evidence = 9 * torch.eye(5)[labels]
+    dead, outvoted = evidence.clone(), evidence.clone()
+    dead[:, 4] = 0
+    outvoted[labels == 4, 0] = 50
+    alpha = 1 + torch.stack([evidence, dead, outvoted])
+    assert has_collapsed(alpha / alpha.sum(2, True), labels).tolist() == [False, True, False]
 
 
-def test_a_plugin_collapses_too():
-    class Stubborn(Head):
-        confidence_score = ood_score = "max_prob"
+def test_the_default_interval_is_over_groups_just_where_they_share_a_run(shifted):
+    episodes = shifted.per_episode()
+    edl, prototype = (episodes[episodes["head"] == x].accuracy.values for x in ("edl", "prototype"))
+    grouped = stats.sem(edl.reshape(10, 10).mean(1)) * stats.t.ppf(0.975, 9)
+    usual = 1.96 * stats.sem(prototype)
+    assert grouped > 1.5 * 1.96 * stats.sem(edl)
+    for frame in shifted.to_dataframe(), pd.read_csv(shifted.folders[0] / "summary.csv"):
+        rows = frame.query("metric == 'accuracy'").set_index("head").loc[["edl", "prototype"]]
+        assert list(rows.ci95) == pytest.approx([grouped, usual], abs=1e-6)
+        assert list(rows.interval) == ["groups", "episodes"]
+    options = {"metrics": "accuracy", "heads": "edl,prototype"}
+    assert f"± {grouped:.2f}" in parsed(shifted.table("markdown", **options))["EDL"][0]
+    literature = shifted.to_dataframe(**options, interval="episodes")
+    assert literature.ci95[0] == pytest.approx(1.96 * stats.sem(edl))
 
-        def fit(self, task):
-            return lambda x: Prediction.from_probabilities((0 * x[..., : task.n_way]).softmax(-1))
 
-    assert "Stubborn at 5w5s 100%" in fewshot_uq.run(
-        id=(ROWS, LABELS), heads=Stubborn, **SETTING
-    ).table("markdown")
+def test_a_difference_is_over_groups_if_either_row_is(shifted):
+    heads = ["edl(transform=center-unit)", "prototype"]
+    values = shifted.per_episode(heads=heads).nll.to_numpy().reshape(2, 10, 10).mean(2)
+    test = stats.ttest_rel(*values)
+    for baseline in heads:
+        (row,) = shifted.differences(heads=heads, metrics="nll", baseline=baseline).itertuples()
+        assert row.p == pytest.approx(test.pvalue)
+        assert 2 * row.ci95 == pytest.approx(np.ptp(test.confidence_interval()))
+
+
+class Blank(Head):
+    confidence_score = ood_score = "max_prob"
+
+    def fit(self, task):
+        return lambda x: Prediction.from_probabilities((0 * x[..., : task.n_way]).softmax(-1))
+
+
+class Picky(Head):
+    """Sure of the nearest class, but fails in about half of the episodes."""
+
+    confidence_score = ood_score = "max_prob"
+
+    def fit(self, task):
+        means = task.one_hot.T @ task.support / task.one_hot.sum(0)[:, None]
+        fails = (task.support[:, :1, :1] > 0.4) & (task.n_way == 5)
+        return lambda x: Prediction.from_probabilities(
+            (-5 * torch.cdist(x, means)).softmax(-1).masked_fill(fails, torch.nan)
+        )
+
+
+@pytest.mark.parametrize(("head", "queries"), [(Blank, 15), (Blank, 2), (Picky, 15)])
+def test_a_head_that_gives_up_is_never_best_second_or_tied(head, queries):
+    heads = [head, "prototype(scale=1|2)"]
+    results = fewshot_uq.run(id=(ROWS, LABELS), heads=heads, queries=queries, **SETTING)
+    options = {"metrics": "ece", "sweeps": False, "baseline": "prototype(scale=1)"}
+    assert results.to_dataframe(metrics="pooled_ece")["mean"].argmin() == 0
+    rows = parsed(results.table("markdown", **options))
+    for row in head.__name__, f"Δ {head.__name__}":
+        assert re.fullmatch(r"[-0-9. ±]+ !", rows[row][0])
+    assert rows["Prototype (scale=2)"][0].startswith("<strong>")
+    assert rows["Prototype (scale=1)"][0].startswith("<ins>")
+    assert results.differences(**options).p_holm.isna().tolist() == [True, False]
 
 
 def test_a_hard_task_is_no_collapse():

@@ -21,17 +21,14 @@ from fewshot_uq.runtime.outputs import FIGURES_FOLDER
 
 def _summarise(folder: Path) -> NetworkResults:
     """Write `summary.csv` and the figures of every finished method."""
-    from fewshot_uq.report.figures import stored_captions  # late, since it loads matplotlib
+    from fewshot_uq.report.figures import save_figures  # late, since it loads matplotlib
 
     with locked(folder):
         # Any that are unfinished have just been entered by another process.
         rows = [replace(row, planned=set()) for row in join_folders([folder]) if row.trained]
         results = NetworkResults(rows)
         write_text(folder / SUMMARY_NAME, results.table("csv"))
-        for name in stored_captions(figures := folder / FIGURES_FOLDER):  # some may be outdated
-            for kind in ("pdf", "png"):
-                (figures / f"{name}.{kind}").unlink(missing_ok=True)
-        results.save_figures(figures)
+        save_figures(results._some_drawn({}), folder / FIGURES_FOLDER, drops_others=True)
     return results
 
 

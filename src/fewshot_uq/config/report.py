@@ -68,7 +68,10 @@ class EpisodeSelection(Selection):
         "give a sweep its own table (default: unless --heads names its members)", group=LAYOUT
     )
     baseline: Any = option("for Δ rows, or none (default: edl or the first)", None, "ROW", LAYOUT)
-    interval: Interval = option("what the ± covers", "episodes", group=LAYOUT)
+    interval: Interval | None = option(
+        "what the ± covers (default: groups where episodes share a solver run, else episodes)",
+        group=LAYOUT,
+    )
     heads: _Named = option("in this order", (), "HEAD,...", SELECTION)
     backbone: _WholeNamed = option("repeat for several", (), "NAME", SELECTION, repeats=True)
     ways: Annotated[tuple[int, ...], LIST] = option("classes an episode", (), "N,...", SELECTION)

@@ -73,6 +73,7 @@ class Column(NamedTuple):
 
 
 HEADLINE = ("accuracy", "conf_aupr", "ood_aupr")
+POOLED = {"ece": "pooled_ece"}  # what a name means over episodes, in tables and in tuning
 OF_SHIFTS = ("mean_entropy", "shift_auroc")  # measured only where there is a shift
 
 

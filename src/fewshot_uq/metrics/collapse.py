@@ -4,17 +4,28 @@ import torch
 from torch import Tensor
 
 FEWEST_QUERIES = 5  # of a class, to tell a collapse from bad luck
+_TOLERANCE = 1e-4  # relative, within which a probability is 1 / N
+
+
+def _counts(classes: Tensor, n_way: int) -> Tensor:
+    """(E, Q) -> (E, N)."""
+    return classes.new_zeros(len(classes), n_way).scatter_add(1, classes, torch.ones_like(classes))
 
 
 def has_collapsed(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """(E, Q, N) and ([E,] Q) -> (E,) bool: whether half of the classes are no query's answer.
+    """(E, Q, N) and ([E,] Q) -> (E,) bool.
 
+    A fit has collapsed if half of the classes are no query's answer; if it has no preference for
+    any query; or if it has none for some, and a fifth of the classes never get more than 1 / N.
     Only classes with enough queries count, which even guessing would name now and then.
     """
-    answers, none = probabilities.max(-1).indices, torch.zeros_like(probabilities[:, 0]).long()
-    n_named, n_asked = (
-        none.scatter_add(1, x.expand_as(answers), torch.ones_like(answers))
-        for x in (answers, labels)
-    )
-    counts = n_asked >= FEWEST_QUERIES
-    return 2 * (counts & (n_named == 0)).sum(1) >= counts.sum(1).clamp_min(1)
+    n_way = probabilities.shape[-1]
+    uniform = (1 + _TOLERANCE) / n_way
+    top, answers = probabilities.max(-1)
+    is_counted = _counts(labels.expand_as(answers), n_way) >= FEWEST_QUERIES
+    n_counted = is_counted.sum(1).clamp_min(1)
+    n_unanswered = (is_counted & (_counts(answers, n_way) == 0)).sum(1)
+    n_without_evidence = (is_counted & (probabilities.amax(1) <= uniform)).sum(1)
+    is_blank = top <= uniform
+    has_lost_classes = is_blank.any(1) & (5 * n_without_evidence >= n_counted)
+    return (2 * n_unanswered >= n_counted) | is_blank.all(1) | has_lost_classes

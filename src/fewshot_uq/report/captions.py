@@ -28,7 +28,7 @@ def commonest(value_of: Iterable[tuple[str, str]]) -> str:
     return common + (f" ({exceptions})" if others else "")
 
 
-def describe_metric(name: str, scores: str, chance: str) -> Iterator[str]:
+def describe_metric(name: str, scores: str, chance: str, title: str = "") -> Iterator[str]:
     """A sentence, if there is anything to say."""
     metric = METRICS[name]
     parts = [scores, f"positive class {metric.positive}"] if metric.positive else []
@@ -36,7 +36,7 @@ def describe_metric(name: str, scores: str, chance: str) -> Iterator[str]:
     parts += [_MEANINGS[name]] if name in _MEANINGS else []
     parts += [f"chance is {chance}"] if chance else []
     if parts:
-        yield f"{metric.title}: {', '.join(filter(None, parts))}."
+        yield f"{title or metric.title}: {', '.join(filter(None, parts))}."
 
 
 def ood_chance(metric: str, inside: int, outside: int) -> str:

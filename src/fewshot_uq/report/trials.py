@@ -50,7 +50,7 @@ class TrialsTable(Table):
         return f"Each head's choice is {marks[0]}."
 
     def warnings(self) -> Iterator[str]:
-        yield "These are validation figures, and the chosen ones flatter: test before you quote."
+        yield "These are validation figures, on which the choice was made."
 
     def notes(self) -> Iterator[str]:
         yield "Merit is the mean of the metrics in percent, negated where lower is better."

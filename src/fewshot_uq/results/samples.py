@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
+from fewshot_uq.metrics.collapse import has_collapsed
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.runtime.stored import Stored
@@ -70,6 +72,11 @@ class Sample:
     @property
     def is_correct(self) -> np.ndarray:
         return self.probabilities[:, self.inside].argmax(-1) == self.labels
+
+    @property
+    def n_collapsed(self) -> int:
+        answers = torch.from_numpy(self.probabilities[:, self.inside])
+        return int(has_collapsed(answers, torch.from_numpy(self.labels).long()).sum())
 
     def score(self, name: str) -> np.ndarray | None:
         return stored_score(self.arrays, name)

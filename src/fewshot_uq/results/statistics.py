@@ -1,4 +1,4 @@
-"""Spreads over seeds, and intervals and tests over episodes. A table uses one kind only."""
+"""Spreads over seeds, and intervals and tests over episodes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from scipy.special import ndtr, stdtr, stdtrit
 from fewshot_uq.config.report import Interval
 from fewshot_uq.results.pieces import GROUP
 
-INTERVALS: dict[str, str] = {
+INTERVALS: dict[Interval, str] = {
     "episodes": "1.96 s/sqrt(n) over {n} episodes, which covers new draws of the same images",
     "groups": "a 95% Student-t interval over groups of ten episodes, which share a solver run "
     "under the paper protocol ({n} episodes)",

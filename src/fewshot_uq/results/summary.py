@@ -14,9 +14,22 @@ from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.statistics import estimate
 
 
+def shares_solver_runs(provenance: Provenance, cell: Cell, piece: Piece) -> bool:
+    """Whether its episodes were fitted in groups. Only a fit made alone says if it converged."""
+    if provenance.experiment["protocol"] != "paper" or Column("converged") in piece.columns:
+        return False
+    has_engines = any(planned.engines for planned in provenance.cells if planned.cell == cell)
+    return has_engines or "evidence" in provenance.heads[cell.head]["options"]
+
+
+def default_interval(provenance: Provenance, cell: Cell, piece: Piece) -> Interval:
+    return "groups" if shares_solver_runs(provenance, cell, piece) else "episodes"
+
+
 def cell_rows(
-    provenance: Provenance, cell: Cell, piece: Piece, interval: Interval = "episodes"
+    provenance: Provenance, cell: Cell, piece: Piece, interval: Interval | None = None
 ) -> Iterator[dict[str, Any]]:
+    interval = interval or default_interval(provenance, cell, piece)
     has_failed = np.isnan(piece.values[:, piece.columns.index(Column("accuracy"))])
     setting = provenance.settings[cell.setting]
     lasts = setting["disjoint"]["ood_counts"] if interval == "disjoint" else {}

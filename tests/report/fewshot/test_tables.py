@@ -2,6 +2,7 @@ import functools
 import io
 import itertools
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -221,6 +222,23 @@ def test_a_selection_takes_what_the_run_took(features):
         assert set(results.to_dataframe(heads=head, ood=features["ood"])["head"]) == {name}
         assert set(results.differences(baseline=head).baseline) == {name}
     assert results.table(heads=heads) == results.table()
+
+
+def test_a_tables_ece_is_the_pooled_one(folder):
+    results = fewshot_uq.load_results(folder)
+    options = {"heads": "edl", "shots": 1}
+    means = results.to_dataframe(**options).groupby("metric")["mean"].first()
+    assert means["ece"] > means["pooled_ece"] + 1
+    for name in ("ece", "pooled_ece"):
+        (cell,) = parsed(results.table("markdown", metrics=name, **options))["EDL"]
+        assert cell.startswith(f"{means['pooled_ece']:.2f} ±")
+
+
+def test_a_folder_without_pooled_ece_says_which_it_shows():
+    results = fewshot_uq.load_results(Path(__file__).parents[2] / "formats" / "1" / "results")
+    rows = parsed(results.table("markdown", metrics="ece"))
+    assert rows["Head"][0].endswith("Per-episode ECE ↓")
+    assert rows["Prototype"][0].startswith("10.94 ±")
 
 
 def test_ties_and_insignificant_differences_agree(settings):

@@ -8,11 +8,10 @@ from fewshot_uq.report import captions
 from fewshot_uq.report.fewshot.comparison import TRANSDUCTIVE_MARK, Comparison
 from fewshot_uq.report.fewshot.series import Series
 from fewshot_uq.results.provenance import Provenance
-from fewshot_uq.results.statistics import SIGNIFICANCE
+from fewshot_uq.results.statistics import INTERVALS, SIGNIFICANCE
 from fewshot_uq.runtime.errors import listed
 
 _LEAKED = ", so the figures are not comparable with those of a backbone trained on base classes"
-_NARROWEST = 1.25  # times too narrow, which passes without a word
 _EPISODES = {
     "episodes": "episodes",
     "groups": "episodes in groups",
@@ -34,6 +33,17 @@ def episode_counts(comparison: Comparison) -> str:
     return f"{counts[0]:,}" + (f" to {counts[-1]:,}" if len(counts) > 1 else "")
 
 
+def intervals(comparison: Comparison, n_episodes: str) -> str:
+    """What the ± is. A difference has the interval over groups if either of its rows has."""
+    kinds = {series.interval for series in comparison.series}
+    if len(kinds) == 1:
+        return INTERVALS[kinds.pop()].format(n=n_episodes)
+    grouped = (x.title_along("head") for x in comparison.series if x.interval == "groups")
+    return (
+        f"{INTERVALS['episodes']}; for {{heads}} and their differences, {INTERVALS['groups']}"
+    ).format(n=n_episodes, heads=captions.distinct(grouped))
+
+
 def is_headline(comparison: Comparison) -> bool:
     """Then the caption says what the short headings of the I-EDL paper stand for."""
     return {series.asked[0] for series in comparison.series} == set(HEADLINE)
@@ -44,7 +54,7 @@ def _what(comparison: Comparison) -> str:
     if is_headline(comparison):
         return "Accuracy and AUPR in %"
     (name, score), *others = {series.asked for series in comparison.series}
-    metric, by = METRICS[name], f" by {score}" * bool(score)
+    metric, by = comparison.metric(name), f" by {score}" * bool(score)
     title = "Accuracy" if name == "accuracy" else metric.title
     if not others:
         return f"{title}{by}{metric.arrow}" + " in %" * metric.in_percent
@@ -55,7 +65,7 @@ def _what(comparison: Comparison) -> str:
 def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
     oods = {x.title_along("ood") for x in comparison.series if x.column.ood}
     ood = f"OOD: {oods.pop()}. " if len(oods) == 1 else ""
-    over = f"{episode_counts(comparison)} {_EPISODES[comparison.options.interval]}"
+    over = f"{episode_counts(comparison)} {_EPISODES[comparison.options.interval or 'episodes']}"
     ranks = " Best {}, second {}.".format(*marks) * any(comparison.standings.values())
     return f"{ood}{_what(comparison)}, with 95% intervals over {over}.{ranks}"
 
@@ -83,6 +93,8 @@ def _backbones(comparison: Comparison) -> Iterator[str]:
 def key(comparison: Comparison, has_published: bool) -> Iterator[str]:
     if any(x.is_tied for column in comparison.standings.values() for x in column.values()):
         yield "† Ties with the best."
+    if any(series.is_flagged for series in comparison.series):
+        yield "! Neither ranked nor tested, since fits collapsed or failed."
     if comparison.shows_differences:
         has_mark = any(x.p_holm >= SIGNIFICANCE for x in comparison.differences.values())
         mark = "; n.s.: not significant" * has_mark
@@ -102,12 +114,7 @@ def _collapses(comparison: Comparison) -> Iterator[str]:
         return
     shares = {comparison.where(series): series.collapsed_share for series in marked}
     counts = listed((f"{where} {share:.0%}" for where, share in shares.items()), 12)
-    yield f"! Collapsed fits, which never answer half of the classes, are in the mean: {counts}."
-    if (narrowest := max(series.too_narrow_by for series in marked)) > _NARROWEST:
-        yield (
-            f"Whole groups of episodes fail together, so those intervals are up to {narrowest:.1f} "
-            "times too narrow."
-        )
+    yield f"Collapsed fits, which have given up on some classes, are in the mean: {counts}."
 
 
 def _joined_data(comparison: Comparison) -> Iterator[str]:

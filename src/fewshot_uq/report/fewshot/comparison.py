@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fewshot_uq.config.report import EpisodeSelection
-from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.metrics.catalogue import METRICS, Metric
 from fewshot_uq.report.fewshot.selection import asked_columns
 from fewshot_uq.report.fewshot.series import Series
 from fewshot_uq.results.provenance import Sweep
@@ -40,7 +40,11 @@ class Standing(NamedTuple):
 
 class Difference(NamedTuple):
     estimate: Estimate
-    p_holm: float
+    p_holm: float  # NaN where either figure is flagged
+
+    @property
+    def is_tested(self) -> bool:
+        return not np.isnan(self.p_holm)
 
 
 def _lead(best: Series, other: Series) -> Estimate:
@@ -50,9 +54,9 @@ def _lead(best: Series, other: Series) -> Estimate:
 
 
 def _ranked(column: dict[str, Series]) -> dict[str, float]:
-    """The rows whose mean is defined, the best first, each with a key that rises from there."""
+    """The rows, the best first, each with a key that rises from there."""
     sign = -1 if METRICS[next(iter(column.values())).column.metric].higher_is_better else 1
-    keys = [(r, sign * s.estimate.mean) for r, s in column.items() if not np.isnan(s.estimate.mean)]
+    keys = [(r, sign * s.estimate.mean) for r, s in column.items()]
     return dict(sorted(keys, key=lambda pair: pair[1]))
 
 
@@ -67,6 +71,12 @@ class Comparison:
 
     def titled(self, name: str) -> str:
         return self.series[0].entry.titles.get(name, name)
+
+    def metric(self, name: str) -> Metric:
+        """As it is shown. Results that were stored without pooled ECE have only each episode's."""
+        if name == "ece" and any(series.column.metric == name for series in self.series):
+            return METRICS[name]._replace(title="Per-episode ECE")
+        return METRICS[name]
 
     def swept_values(self, series: Series) -> dict[str, str]:
         """By option. Nothing for a head that is no member of the sweep."""
@@ -141,7 +151,8 @@ class Comparison:
             if self.baseline is not None and self.baseline in column:
                 pairs += [(self.baseline, row) for row in column if row != self.baseline]
             for a, b in pairs:
-                tests[place, frozenset((a, b))] = _lead(column[a], column[b]).p_value
+                if not (column[a].is_flagged or column[b].is_flagged):
+                    tests[place, frozenset((a, b))] = _lead(column[a], column[b]).p_value
         return dict(zip(tests, holm(list(tests.values())), strict=True))
 
     def _rankings(self, place: Place) -> list[dict[str, float]]:
@@ -149,8 +160,13 @@ class Comparison:
         column = self.columns[place]
         if METRICS[place.asked[0]].higher_is_better is None:
             return []
-        leagues = ({row: column[row] for row in rows if row in column} for rows in self.leagues)
-        return [keys for own in leagues if own and len(keys := _ranked(own)) > 1]
+        rankings = []
+        for rows in self.leagues:
+            defined = [x for x in rows if x in column and not np.isnan(column[x].estimate.mean)]
+            sound = {row: column[row] for row in defined if not column[row].is_flagged}
+            if sound and len(defined) > 1:
+                rankings.append(_ranked(sound))
+        return rankings
 
     def _standings(self, place: Place, keys: dict[str, float]) -> dict[str, Standing]:
         best, *others = keys
@@ -200,7 +216,7 @@ class Comparison:
         return {
             (row, place): Difference(
                 series.minus(column[self.baseline]),
-                self._p_holm[place, frozenset((row, self.baseline))],
+                self._p_holm.get((place, frozenset((row, self.baseline))), np.nan),
             )
             for place, column in self.columns.items()
             if self.baseline is not None and self.baseline in column

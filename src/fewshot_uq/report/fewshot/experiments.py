@@ -49,7 +49,7 @@ class Experiment:
             "Choose another --interval."
         )
 
-    def read(self, cell: Cell, count: int, interval: Interval = "episodes") -> Piece:
+    def read(self, cell: Cell, count: int, interval: Interval | None = None) -> Piece:
         if interval != "disjoint":
             return read_cell(self.folders, cell, count)
         facts = self.disjoint(cell)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from matplotlib.axes import Axes
 
 from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.report.fewshot.caption import intervals
 from fewshot_uq.report.fewshot.comparison import Comparison, Place
 from fewshot_uq.report.fewshot.selection import in_order
 from fewshot_uq.report.fewshot.series import Series
 from fewshot_uq.report.figures.lines import Point, draw_lines, flag
 from fewshot_uq.report.figures.severity import severity_plots
 from fewshot_uq.report.figures.style import Figure, Plot, add_legend, look, new_figure
-from fewshot_uq.results.statistics import INTERVALS
 
 Lines = dict[str, dict[str, Series]]
 """By name in the legend, then by tick."""
@@ -21,7 +21,7 @@ Lines = dict[str, dict[str, Series]]
 
 def _title(comparison: Comparison, place: Place) -> str:
     details = ", ".join(filter(None, [place.asked[1], comparison.titled(place.ood)]))
-    return METRICS[place.asked[0]].title + (f" ({details})" if details else "")
+    return comparison.metric(place.asked[0]).title + (f" ({details})" if details else "")
 
 
 def axis_label(comparison: Comparison, place: Place) -> str:
@@ -34,12 +34,12 @@ def _name(place: Place) -> str:
 
 def about_bars(comparison: Comparison, lines: Lines | None = None) -> str:
     shown = (series for line in (lines or {}).values() for series in line.values())
-    marks = " ! marks collapsed fits." * any(series.collapsed_share for series in shown)
-    return f"Bars: {INTERVALS[comparison.options.interval].format(n='the')}.{marks}"
+    marks = " ! marks collapsed or failed fits." if any(x.is_flagged for x in shown) else ""
+    return f"Bars: {intervals(comparison, 'the')}.{marks}"
 
 
 def _as_point(series: Series) -> Point:
-    return Point(series.estimate.mean, series.estimate.ci95, bool(series.collapsed_share))
+    return Point(series.estimate.mean, series.estimate.ci95, series.is_flagged)
 
 
 def _line_figure(lines: Lines, order: list[str], ticks: list[str], **labels: str) -> Figure:
@@ -56,7 +56,7 @@ def _dot_figure(by_row: dict[str, Series], order: list[str], **labels: str) -> F
     for y, (row, series) in enumerate(by_row.items()):
         mean, index = series.estimate.mean, order.index(row)
         axes.errorbar(mean, y, xerr=series.estimate.ci95, capsize=1.5, **look(index))
-        if series.collapsed_share:
+        if series.is_flagged:
             flag(axes, (mean, y), index)
     axes.set_yticks(range(len(by_row)), list(by_row))
     axes.grid(axis="y", color="0.9", linewidth=0.5)
@@ -168,6 +168,9 @@ def paired_differences(comparison: Comparison) -> Iterator[Plot]:
                 if d
             ]
             x, y, errors = zip(*points, strict=True)
+            for point, difference in zip(points, filter(None, found.values()), strict=True):
+                if not difference.is_tested:
+                    flag(axes, point[:2], index)
             style = look(index)
             style["linestyle"] = ""
             marks[place.setting_title] = axes.errorbar(x, y, xerr=errors, **style).lines[0]

@@ -8,11 +8,10 @@ import numpy as np
 from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.report import captions
 from fewshot_uq.report.captions import distinct
-from fewshot_uq.report.fewshot.caption import episode_counts, leakage
+from fewshot_uq.report.fewshot.caption import episode_counts, intervals, leakage
 from fewshot_uq.report.fewshot.comparison import Comparison
 from fewshot_uq.report.fewshot.selection import asked_columns
 from fewshot_uq.report.fewshot.series import Series
-from fewshot_uq.results.statistics import INTERVALS
 from fewshot_uq.runtime.errors import listed
 
 
@@ -32,7 +31,8 @@ def _metrics(comparison: Comparison) -> Iterator[str]:
                 (item.title_along("head"), item.column.score) for item in series
             )
             chance = distinct(filter(None, map(_chance, series)), " and ")
-            yield from captions.describe_metric(asked[0], f"ranked by {scores}", chance)
+            title, stored = comparison.metric(asked[0]).title, series[0].column.metric
+            yield from captions.describe_metric(stored, f"ranked by {scores}", chance, title)
 
 
 def _data(series: Series) -> Iterator[str]:
@@ -96,7 +96,7 @@ def _remedies(comparison: Comparison) -> Iterator[str]:
         yield (
             "The likely cause of a collapse is that large or uncentred features, or too large a "
             "lambda1, kill the evidence early in an unpenalised fit; transform=center-unit or the "
-            "converged protocol helps, and --interval groups allows for it."
+            "converged protocol helps."
         )
     if not all(series.is_stopped for series in marked):
         yield (
@@ -109,12 +109,12 @@ def _undefined(comparison: Comparison) -> Iterator[str]:
     for series in comparison.series:
         count = int(np.isnan(series.values).sum()) - series.piece.n_failed
         if count and not (series.interval == "disjoint" and series.column.ood):
-            title = METRICS[series.column.metric].title
+            title = comparison.metric(series.asked[0]).title
             yield f"{title} of {comparison.where(series)} in {count:,}"
 
 
 def notes(comparison: Comparison) -> Iterator[str]:
-    interval = INTERVALS[comparison.options.interval].format(n=episode_counts(comparison))
+    interval = intervals(comparison, episode_counts(comparison))
     yield f"Fitted under the {_protocol(comparison)}; ± is {interval}."
     yield from _remedies(comparison)
     yield from _metrics(comparison)

@@ -1,5 +1,6 @@
 """Few-shot results as Python sees them: data frames, tables and figures."""
 
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -132,6 +133,7 @@ class Results(Report):
                 series, base = (
                     comparison.columns[place][x] for x in (row, comparison.baseline or "")
                 )
+                p = math.nan if math.isnan(p_holm) else estimate.p_value
                 rows.append(
                     series.entry.labels
                     | _data_column(series.entry, comparison.options)
@@ -140,8 +142,8 @@ class Results(Report):
                         "baseline": base.stored_along(comparison.options.rows),
                         "difference": estimate.mean,
                     }
-                    | {"ci95": estimate.ci95, "interval": series.interval}
-                    | {"n_episodes": estimate.n_episodes, "p": estimate.p_value, "p_holm": p_holm}
+                    | {"ci95": estimate.ci95, "interval": series.interval_with(base)}
+                    | {"n_episodes": estimate.n_episodes, "p": p, "p_holm": p_holm}
                 )
         if not rows:
             raise InputError("Nothing can be paired: no two rows have equal episode fingerprints.")

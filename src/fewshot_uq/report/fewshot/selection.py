@@ -10,13 +10,14 @@ from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.config.report import EpisodeSelection
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, OF_SHIFTS
+from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, OF_SHIFTS, POOLED, Column
 from fewshot_uq.report.fewshot.experiments import Experiment
 from fewshot_uq.report.fewshot.labels import with_labels
 from fewshot_uq.report.fewshot.series import Entry, Series
 from fewshot_uq.report.names import require_known, shifts_meant, stored_name
-from fewshot_uq.results.pieces import Cell
+from fewshot_uq.results.pieces import Cell, Piece
 from fewshot_uq.results.provenance import Sweep
+from fewshot_uq.results.summary import default_interval
 from fewshot_uq.runtime.errors import InputError, suggestion
 
 _SPEC_OF: dict[str, Any] = {"head": HeadSpec, "backbone": BackboneSpec, "ood": Source}
@@ -118,18 +119,27 @@ def select_entries(experiments: Sequence[Experiment], options: EpisodeSelection)
     return with_labels(entries)
 
 
-def _series_of(entry: Entry, options: EpisodeSelection) -> Iterator[Series]:
-    piece = entry.read(options.interval)
+def _series_of(
+    entry: Entry, piece: Piece, options: EpisodeSelection, pooled: dict[str, str]
+) -> Iterator[Series]:
+    interval = options.interval or default_interval(entry.provenance, entry.cell, piece)
     for asked in asked_columns(options):
-        wanted = asked[0], asked[1] or entry.provenance.own_score(entry.cell.head, asked[0])
+        metric = pooled.get(asked[0], asked[0])
+        wanted = metric, asked[1] or entry.provenance.own_score(entry.cell.head, metric)
         for column, values in zip(piece.columns, piece.values.T, strict=True):
             if column[:2] == wanted and (not options.ood or column.ood in ("", *options.ood)):
                 shown = METRICS[column.metric].factor * values
-                yield Series(entry, asked, column, shown, options.interval, piece)
+                yield Series(entry, asked, column, shown, interval, piece)
 
 
 def select_series(entries: Sequence[Entry], options: EpisodeSelection) -> list[Series]:
-    found = [series for entry in entries for series in _series_of(entry, options)]
+    pieces = [entry.read(options.interval) for entry in entries]
+    can_pool = all(Column("pooled_ece") in piece.columns for piece in pieces)
+    found = [
+        series
+        for entry, piece in zip(entries, pieces, strict=True)
+        for series in _series_of(entry, piece, options, POOLED if can_pool else {})
+    ]
     for metric, score in asked_columns(options):
         if not any(series.asked == (metric, score) for series in found):
             scores = {c.score for e in entries for c in e.read().columns if c.metric == metric}

@@ -11,10 +11,11 @@ from fewshot_uq.config.report import Interval
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.report.fewshot.experiments import Experiment
-from fewshot_uq.results.pieces import GROUP, Cell, Piece
+from fewshot_uq.results.pieces import Cell, Piece
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.samples import Sample, sound_sample
 from fewshot_uq.results.statistics import Estimate, estimate
+from fewshot_uq.results.summary import shares_solver_runs
 from fewshot_uq.runtime.errors import InputError
 
 _LEAST_COLLAPSED_SHARE = 0.01
@@ -31,7 +32,7 @@ class Entry(NamedTuple):
     names: Mapping[str, str] = {}  # of its head, backbone and dataset, told apart within a table
     titles: Mapping[str, str] = {}  # what tables call each name
 
-    def read(self, interval: Interval = "episodes") -> Piece:
+    def read(self, interval: Interval | None = None) -> Piece:
         return self.experiment.read(self.cell, self.n_episodes, interval)
 
     @property
@@ -108,22 +109,23 @@ class Series:
 
     @property
     def is_stopped(self) -> bool:
-        """Whether it is an evidential head that the paper protocol stopped early."""
-        return "evidence" in self.entry.head_facts["options"] and self.entry.protocol == "paper"
+        """Whether the paper protocol stopped its fits early."""
+        return shares_solver_runs(self.entry.provenance, self.entry.cell, self.piece)
 
-    @property
+    @cached_property
     def collapsed_share(self) -> float:
         """Of its fits; 0 if they are too few to matter, as bad luck gives some on a hard task."""
-        count = self.piece.count("collapsed", 1) or 0
-        share = count / len(self.values)
+        count, total = self.piece.count("collapsed", 1), len(self.values)
+        if count is None:  # it was not measured, so the first episodes' answers must tell
+            sample = self.entry.sample()
+            count, total = (sample.n_collapsed, len(sample.labels)) if sample else (0, total)
+        share = count / total
         return share if share >= _LEAST_COLLAPSED_SHARE and (count > 1 or share > 0.25) else 0
 
     @property
-    def too_narrow_by(self) -> float:
-        """The standard error over groups, as a multiple of the one shown; 1 if not known."""
-        is_known = self.is_stopped and self.interval == "episodes" and len(self.values) >= 5 * GROUP
-        error = self.estimate.error
-        return estimate(self.values, "groups").error / error if is_known and error > 0 else 1
+    def is_flagged(self) -> bool:
+        """Then its mean may look good because fits gave up, so it is neither ranked nor tested."""
+        return bool(self.collapsed_share or self.piece.n_failed)
 
     @property
     def setting(self) -> tuple[int, int]:
@@ -156,6 +158,10 @@ class Series:
         )
         return mine == theirs
 
+    def interval_with(self, other: "Series") -> Interval:
+        """Differences come in groups if either's episodes do."""
+        return "groups" if other.interval == "groups" else self.interval
+
     def minus(self, other: "Series") -> Estimate:
         if not self.can_pair_with(other):
             folders = (series.entry.experiment.folders[0] for series in (self, other))
@@ -163,4 +169,4 @@ class Series:
                 f"{' and '.join(map(str, folders))} cannot be paired at {self.entry.cell.setting}: "
                 "their episode fingerprints differ. Use the same data, seed and episode count."
             )
-        return estimate(self.values - other.values, self.interval)
+        return estimate(self.values - other.values, self.interval_with(other))

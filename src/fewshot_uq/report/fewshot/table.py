@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from fewshot_uq.data import published
-from fewshot_uq.metrics.catalogue import HEADLINE, METRICS
+from fewshot_uq.metrics.catalogue import HEADLINE
 from fewshot_uq.report.fewshot import caption
 from fewshot_uq.report.fewshot.caption import are_published_files
 from fewshot_uq.report.fewshot.comparison import Comparison, Place, Standing
@@ -30,7 +30,7 @@ class ComparisonTable(Table):
         if (series := self.comparison.columns[place].get(row)) is None:
             return Figure()
         rank, is_tied = self.comparison.standings[place].get(row, Standing())
-        mark = "!" * bool(series.collapsed_share) + "†" * is_tied
+        mark = "!" if series.is_flagged else "†" if is_tied else ""
         return self.figure(series.estimate.mean, series.estimate.ci95)._replace(
             rank=rank, mark=mark
         )
@@ -39,9 +39,11 @@ class ComparisonTable(Table):
         if (found := self.comparison.differences.get((row, place))) is None:
             return Figure()
         figure = self.figure(found.estimate.mean, found.estimate.ci95, sign="+")
-        return figure._replace(
-            mark="n.s." * (found.p_holm >= SIGNIFICANCE and figure.mean != UNDEFINED)
-        )
+        if not found.is_tested:
+            return figure._replace(mark="!")
+        if found.p_holm >= SIGNIFICANCE and figure.mean != UNDEFINED:
+            return figure._replace(mark="n.s.")
+        return figure
 
     def _published(self, head: str, place: Place) -> Figure:
         (metric, score), figures = place.asked, published.TABLE.get((head, *place.setting))
@@ -96,7 +98,7 @@ class ComparisonTable(Table):
     def header(self, column: Place) -> str:
         if self._heads_itself(column):
             return column.shift or column.setting_title
-        metric, score = METRICS[column.asked[0]], column.asked[1]
+        metric, score = self.comparison.metric(column.asked[0]), column.asked[1]
         ood = self.comparison.titled(column.ood) * (len(self._oods) > 1)
         details = ", ".join(filter(None, [score, ood]))
         title = metric.title.removesuffix(" AUPR" * caption.is_headline(self.comparison))

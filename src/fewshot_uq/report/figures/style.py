@@ -13,6 +13,11 @@ COLUMN_INCHES = 3.3
 # Okabe and Ito's palette without its yellow. Markers and dashes tell apart what it cannot.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS, _DASHES = "os^vDPX<>ph*dH8", ("-", "--", ":")
+# Undated, so that equal figures are equal files; and signed, so that we know them again.
+_METADATA = {
+    "pdf": {"Creator": "fewshot-uq", "CreationDate": None},
+    "png": {"Software": "fewshot-uq"},
+}
 SETTINGS: Any = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -47,8 +52,8 @@ class Figure(matplotlib.figure.Figure):
             super().savefig(*arguments, **options)
 
     def as_bytes(self, kind: str, **options: Any) -> bytes:
-        file, undated = io.BytesIO(), {"CreationDate": None} if kind == "pdf" else None
-        self.savefig(file, format=kind, metadata=undated, **options)
+        file = io.BytesIO()
+        self.savefig(file, format=kind, metadata=_METADATA[kind], **options)
         return file.getvalue()
 
     def _repr_png_(self) -> bytes:

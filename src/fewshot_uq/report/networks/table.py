@@ -137,6 +137,6 @@ class NetworkTable(Table):
             yield RATIO_CAVEAT
 
     def troubles(self) -> Iterator[str]:
-        yield from self.rows[0].data["cautions"]
+        yield from self.rows[0].data.get("cautions", ())
         for row in self.rows:
             yield from caption.troubles(row, self.columns)
