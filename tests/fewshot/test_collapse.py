@@ -22,7 +22,7 @@ SETTING = {"ood": "held-out", "ways": 5, "shots": 5, "episodes": 100}
 @pytest.fixture(scope="module")
 def shifted():
     heads = ["edl", "edl(transform=center-unit)", "prototype"]
-    return fewshot_uq.run(id=(ROWS + 10, LABELS), heads=heads, **SETTING)
+    return fewshot_uq.run(id=(ROWS + 10, LABELS), heads=heads, protocol="paper", **SETTING)
 
 
 def test_half_of_the_classes_unanswered_is_a_collapse():

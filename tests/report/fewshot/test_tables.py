@@ -89,7 +89,7 @@ def test_the_caption_says_what_the_figures_mean(folder):
     caption = " ".join(results.table().split())
     for words in (
         "over 60 episodes",
-        "paper protocol",
+        "converged protocol",
         "chance is 33.3",
         "positive class in-distribution",
         "saw the test classes",
@@ -142,9 +142,9 @@ def test_runs_on_other_episodes_are_told_apart_and_never_paired(cli, folder, set
 
 
 def test_protocols_on_the_same_episodes_pair(folder, settings, tmp_path):
-    fewshot_uq.run(**settings, heads="edl", protocol="converged", out=tmp_path / "converged")
-    differences = fewshot_uq.load_results(folder, tmp_path / "converged").differences(heads="edl")
-    assert set(differences["head"]) == {"edl [converged]"}
+    fewshot_uq.run(**settings, heads="edl", protocol="paper", out=tmp_path / "paper")
+    differences = fewshot_uq.load_results(folder, tmp_path / "paper").differences(heads="edl")
+    assert set(differences["head"]) == {"edl [paper]"}
 
 
 @pytest.mark.parametrize(
