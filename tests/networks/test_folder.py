@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -9,13 +10,14 @@ import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
-from helpers import train_networks
+from helpers import snapshot, train_networks
 from stored_networks import checkpoint
 
 import fewshot_uq
 from fewshot_uq import InputError
 from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.networks import runner
+from fewshot_uq.results import networks as stored
 from fewshot_uq.training import checkpoint as checkpoints
 from fewshot_uq.training.loop import Trainer
 
@@ -158,3 +160,34 @@ def test_a_checkpoint_is_read_once(settings, tmp_path, was_finished):
     with mock.patch.object(checkpoints, "load_torch", wraps=checkpoints.load_torch) as load:
         assert set(train_networks(tmp_path, settings, epochs=2).per_seed().epochs) == {2}
     assert load.call_count == 1
+
+
+@pytest.fixture
+def formats(tmp_path):
+    return shutil.copytree(Path(__file__).parents[1] / "formats", tmp_path / "formats")
+
+
+def test_a_folder_begun_with_other_ready_settings_resumes_from_its_own_config(formats):
+    folder = formats / "1" / "networks"
+    old = NetworkConfig.load(folder / "config.yaml", {})
+    data = {key: getattr(old, key) for key in ("id", "test", "ood", "network", "batch_size")}
+    before = snapshot(folder)
+    with pytest.raises(InputError, match="trained otherwise"):
+        fewshot_uq.run_network("mnist", out=folder, methods="postnet", seeds=1, **data)
+    assert snapshot(folder) == before
+    (path,) = folder.rglob("result.json")
+    history = json.loads(path.read_text())["history"]
+    fewshot_uq.run_network(folder / "config.yaml", out=folder, epochs=4)
+    result = json.loads(path.read_text())
+    assert result["history"][:-1] == history
+    assert result["training"]["options"]["entropy_weight"] == 1e-6
+
+
+def test_the_records_are_written_as_they_were_read(formats):
+    folder = formats / "2" / "networks"
+    (result,) = folder.rglob("result.json")
+    for model, path in (stored.Result, result), (stored.NetworkRecord, folder / "network.json"):
+        content = json.loads(path.read_text())
+        content.pop("edition", None)
+        model.read(path).write(path)
+        assert json.loads(path.read_text()) == content

@@ -96,24 +96,6 @@ def test_a_whole_network_folder_and_its_checkpoint(stored, tmp_path):
     assert json.loads(result.read_text())["history"][:-1] == history
 
 
-def test_a_ready_config_resumes_a_folder_of_version_1_with_its_old_settings(
-    stored, tmp_path, caplog
-):
-    def entropy_weight(out, epochs):
-        data = {key: old[key] for key in ("id", "test", "ood", "network", "batch_size")}
-        fewshot_uq.run_network("mnist", out=out, methods="postnet", seeds=1, epochs=epochs, **data)
-        result = json.loads(next(out.rglob("result.json")).read_text())
-        assert len(result["history"]) == epochs
-        return result["training"]["options"]["entropy_weight"]
-
-    copy = shutil.copytree(stored, tmp_path / "copy") / "networks"
-    old = read_config(copy / "config.yaml")
-    assert [entropy_weight(tmp_path / "new", epochs) for epochs in (1, 2)] == [1e-5] * 2
-    assert "old settings" not in caplog.text
-    assert [entropy_weight(copy, epochs) for epochs in (4, 5)] == [1e-6] * 2
-    assert "keeps the old settings" in caplog.text
-
-
 def test_stored_weights_of_each_network_still_fit(stored):
     for name, shapes in json.loads((stored / "weight-shapes.json").read_text()).items():
         with torch.device("meta"):

@@ -6,7 +6,6 @@ from typing import Any
 
 from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.config.specs import MethodSpec
-from fewshot_uq.networks.folder import as_begun
 from fewshot_uq.networks.runner import run_experiment
 from fewshot_uq.networks.trained import TrainedNetwork
 from fewshot_uq.report.names import require_known, stored_name
@@ -25,8 +24,8 @@ def _summarise(folder: Path) -> NetworkResults:
 
     with locked(folder):
         # Any that are unfinished have just been entered by another process.
-        rows = [replace(row, planned=set()) for row in join_folders([folder]) if row.trained]
-        results = NetworkResults(rows)
+        entries = [replace(x, planned=set()) for x in join_folders([folder]) if x.trained]
+        results = NetworkResults(entries)
         write_text(folder / SUMMARY_NAME, results.table("csv"))
         save_figures(results._some_drawn({}), folder / FIGURES_FOLDER, drops_others=True)
     return results
@@ -42,7 +41,7 @@ def run_network(
     and when a loss diverges.
     """
     folder = Path(out).expanduser().absolute()
-    run_experiment(NetworkConfig.load(as_begun(config, folder), settings), folder)
+    run_experiment(NetworkConfig.load(config, settings), folder)
     return _summarise(folder)
 
 

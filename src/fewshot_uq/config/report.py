@@ -20,13 +20,9 @@ _WholeNamed = Annotated[tuple[Any, ...], BeforeValidator(as_sources)]  # a comma
 
 def _as_renames(value: Any) -> Any:
     """A mapping as pairs. Text is split later, when the stored names are known."""
-    return (
-        list(value.items())
-        if isinstance(value, dict)
-        else [value]
-        if isinstance(value, str)
-        else value
-    )
+    if isinstance(value, dict):
+        return list(value.items())
+    return [value] if isinstance(value, str) else value
 
 
 def _fit_for_latex(label: str) -> str:

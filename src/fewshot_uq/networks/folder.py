@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 
-from fewshot_uq.config.files import earlier_edition
 from fewshot_uq.networks.job import Job
 from fewshot_uq.results import networks as stored
 from fewshot_uq.results.store import (
@@ -18,69 +18,39 @@ from fewshot_uq.runtime.progress import log
 from fewshot_uq.training.checkpoint import Checkpoint, read_checkpoint
 
 
-def as_begun(config: str | Path | None, out: Path) -> str | Path | None:
-    """A ready config's name keeps the meaning that it had when the folder was begun."""
-    earlier = stored.NetworkRecord.read(out / NETWORKS.record)
-    if not (config and earlier and (path := earlier_edition(config, earlier.edition))):
-        return config
-    log.warning(
-        "%s was begun before the ready config '%s' changed, and keeps the old settings. For the "
-        "authors' settings, choose another --out.",
-        out,
-        config,
-    )
-    return path
-
-
-def row_of(job: Job) -> stored.Row:
-    first, head = job.config.seed, job.method.head
-    return stored.Row(
-        data=job.data.title,
-        method=job.spec.label,
-        seeds=list(range(first, first + job.config.setting_of(job.spec, "seeds"))),
-        limits=job.limits,
-        training=job.training,
-        testing=job.testing,
-        outliers=job.data.facts["outliers"]["name"] if head.needs_outliers else None,
-        confidence_score=head.confidence_score,
-        ood_score=head.ood_score,
-        note=job.config.note,
-    )
-
-
 def is_done(job: Job, out: Path) -> bool:
     folder = job.key.folder_in(out)
     has_scores = (folder / stored.SCORES_NAME).exists()
-    return stored.finished_result(row_of(job), folder) is not None and has_scores
+    return stored.finished_result(job.row, folder) is not None and has_scores
 
 
 class EarlierTraining:
     """What a job's folder holds of it. The checkpoint is read again only if it has changed."""
 
     def __init__(self, job: Job, out: Path) -> None:
-        self.job, self.folder = job, job.key.folder_in(out)
+        self.job = job
+        self.folder = job.key.folder_in(out)
         self.path = self.folder / CHECKPOINT_NAME
-        self._read: tuple[int | None, Checkpoint | None] = None, None
+        self._read: dict[int, Checkpoint | None] = {}  # by the file's time
 
-    def _refuse_other(self, earlier: Checkpoint | stored.Result | None) -> None:
+    def _refuse_other(self, checkpoint: Checkpoint | None) -> None:
+        earlier: object = checkpoint
+        if not earlier and (result := stored.Result.read(self.folder / stored.RESULT_NAME)):
+            earlier = SimpleNamespace(training=result.training.as_json(), history=result.history)
         if earlier:
-            refuse_other_training(
-                earlier, self.job.training, self.job.limits, str(self.job), self.folder
-            )
+            training, limits = self.job.row.training.as_json(), self.job.row.limits
+            refuse_other_training(earlier, training, limits, str(self.job), self.folder)
 
     def check(self) -> None:
         """By the result if that is the later file, so that few checkpoints wait in memory."""
-        result = self.folder / stored.RESULT_NAME
-        if _changed_at(result) >= _changed_at(self.path):
-            self._refuse_other(stored.Result.read(result))
+        if _changed_at(self.folder / stored.RESULT_NAME) >= _changed_at(self.path):
+            self._refuse_other(None)
         else:
-            self._read = _changed_at(self.path), self.take()
+            self._read = {_changed_at(self.path): self.take()}
 
     def take(self) -> Checkpoint | None:
-        (read_at, checkpoint), self._read = self._read, (None, None)
-        if read_at != _changed_at(self.path):
-            checkpoint = read_checkpoint(self.path)
-        self._refuse_other(checkpoint or stored.Result.read(self.folder / stored.RESULT_NAME))
+        checkpoint = self._read.pop(_changed_at(self.path), None) or read_checkpoint(self.path)
+        self._refuse_other(checkpoint)
         return checkpoint
 
 
@@ -105,16 +75,15 @@ def _kept(row: stored.Row, asked: stored.Row | None, setup: str, out: Path) -> s
 def record(out: Path, jobs: Sequence[Job]) -> None:
     """Enter the jobs in the folder's record, beside the finished work that compares with them."""
     with locked(out):
-        asked, setup = {job.key[:2]: row_of(job) for job in jobs}, row_of(jobs[0]).setup
+        asked = {job.key[:2]: job.row for job in jobs}
         earlier = stored.NetworkRecord.read(out / NETWORKS.record)
         rows = [
-            _kept(row, asked.pop((row.data, row.method), None), setup, out)
+            _kept(row, asked.pop((row.data, row.method), None), jobs[0].row.setup, out)
             for row in (earlier.rows if earlier else [])
         ]
         (out / SUMMARY_NAME).unlink(missing_ok=True)
         stored.NetworkRecord(
-            edition=earlier.edition if earlier else stored.EDITION,
-            config=jobs[0].config.model_dump(mode="json"),
-            data=(earlier.data if earlier else {}) | {j.data.title: j.data.facts for j in jobs},
+            config=stored.LastConfig(**jobs[0].config.model_dump(mode="json")),
+            data=(earlier.data if earlier else {}) | {j.data.title: j.data_sets for j in jobs},
             rows=[*filter(None, rows), *asked.values()],
         ).save(out, jobs[0].config)

@@ -1,9 +1,8 @@
 """One network to train and test: a method, on some data, from a seed."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import PurePath
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +15,10 @@ from fewshot_uq.methods.custom import OwnLossNetwork
 from fewshot_uq.methods.network import InNetwork
 from fewshot_uq.methods.registry import build_in_network, code_facts
 from fewshot_uq.networks.data import Data
-from fewshot_uq.results.networks import Key
+from fewshot_uq.results import networks as stored
 from fewshot_uq.runtime.plugins import definition, load_object, source_digest
 from fewshot_uq.runtime.probes import rounded_outline
-from fewshot_uq.steps import Step, build_steps, step_facts
+from fewshot_uq.steps import Step, build_steps
 from fewshot_uq.training.history import Limits
 from fewshot_uq.training.loop import seeded
 
@@ -27,15 +26,18 @@ from fewshot_uq.training.loop import seeded
 TRAINING_REVISION, TESTING_REVISION = 1, 1
 
 
-def own_network_facts(architecture: Architecture) -> dict[str, Any]:
-    """Nothing for a built-in network. The outputs change with any code that the file imports."""
-    if not is_code(name := architecture.name):
-        return {}
+def own_model(architecture: Architecture) -> stored.OwnModel | None:
+    """None for a built-in network."""
+    if not is_code(architecture.name):
+        return None
     with seeded(torch.device("cpu"), "probe"), torch.no_grad():
         outputs = architecture.build(3).eval()(torch.rand(4, *architecture.shape))
-    code = source_digest(definition(load_object(name)))
-    model = {"code": code, "outputs": rounded_outline(outputs.numpy())}
-    return {"network": PurePath(name).name, "model": model}
+    code = source_digest(definition(load_object(architecture.name)))
+    return stored.OwnModel(code=code, outputs=rounded_outline(outputs.numpy()))
+
+
+def architecture_of(config: NetworkConfig, data: Data) -> Architecture:
+    return Architecture(config.network, tuple(data.train.shape[1:]), config.pretrained)
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +46,11 @@ class Job:
     data: Data
     spec: MethodSpec
     seed: int
+    model: stored.OwnModel | None = None  # if the network is the user's
 
     @property
-    def key(self) -> Key:
-        return Key(self.data.title, self.spec.label, self.seed)
+    def key(self) -> stored.Key:
+        return stored.Key(self.data.title, self.spec.label, self.seed)
 
     def __str__(self) -> str:
         return str(self.key)
@@ -60,68 +63,69 @@ class Job:
     def steps(self) -> list[Step]:
         return build_steps(self.config.steps)
 
-    @property
-    def learning_rate(self) -> float:
-        return self.config.setting_of(self.spec, "learning_rate")
-
-    @property
-    def decay_at(self) -> list[int]:
-        return sorted(self.config.setting_of(self.spec, "decay_at"))
-
-    @property
-    def limits(self) -> Limits:
-        epochs, patience = (self.config.setting_of(self.spec, k) for k in ("epochs", "patience"))
-        return Limits(epochs, patience, self.config.stop_on)
-
-    @property
-    def architecture(self) -> Architecture:
-        shape = tuple(self.data.train.shape[1:])
-        return Architecture(self.config.network, shape, self.config.pretrained)
-
     def build(self, class_sizes: Tensor) -> Network:
-        return self.method.build(self.architecture, class_sizes)
+        return self.method.build(architecture_of(self.config, self.data), class_sizes)
 
     @cached_property
-    def _own_code(self) -> dict[str, Any]:
-        """The user's loss and model, by name and by what tells their versions apart."""
-        facts, count = own_network_facts(self.architecture), len(self.data.classes)
-        if isinstance(method := self.method, OwnLossNetwork):
-            facts["method"] = f"<{type(method.head).__name__}>"  # never a published method's name
-            facts["loss"] = code_facts(method.head) | {"values": method.probe(count)}
-        return facts
+    def data_sets(self) -> stored.DataSets:
+        return stored.DataSets.model_validate(self.data.facts)
 
-    @property
-    def training(self) -> dict[str, Any]:
-        """All that decides the course of training but the seed. The limits only cut it short."""
-        config, facts = self.config, self.data.facts
-        shared = {"network", "pretrained", "validation_share", "batch_size", "stop_on"}
-        return config.model_dump(include=shared) | {
-            "revision": TRAINING_REVISION,
-            "data": facts["train"]["fingerprint"],
-            "outliers": facts["outliers"]["fingerprint"]
-            if self.method.head.needs_outliers
-            else None,
-            "pixel_range": list(self.data.pixel_range),
-            "noise": self.data.noise,
-            "augment": sorted(set(config.augment)),
-            "method": self.spec.method,
-            "options": self.method.option_facts(),
-            "learning_rate": self.learning_rate,
-            **({"spread": self.data.spread} if self.data.spread else {}),
-            **({"decay_at": self.decay_at, "decay": config.decay} if self.decay_at else {}),
-            **self._own_code,
-        }
+    @cached_property
+    def row(self) -> stored.Row:
+        """What the folder records of it, and of the same method's other seeds."""
+        config, head = self.config, self.method.head
+        setting = partial(config.setting_of, self.spec)
+        outliers = self.data_sets.outliers if head.needs_outliers else None
+        return stored.Row(
+            data=self.data.title,
+            method=self.spec.label,
+            seeds=list(range(config.seed, config.seed + setting("seeds"))),
+            limits=Limits(setting("epochs"), setting("patience"), config.stop_on),
+            training=self._training(outliers),
+            testing=self._testing(),
+            outliers=outliers.name if outliers else None,
+            confidence_score=head.confidence_score,
+            ood_score=head.ood_score,
+            note=config.note,
+        )
 
-    @property
-    def testing(self) -> dict[str, Any]:
-        """What the trained network is tested on."""
-        facts = self.data.facts
-        shifts = {name: about["fingerprint"] for name, about in facts.get("shift", {}).items()}
-        return {
-            "revision": TESTING_REVISION,
-            "test": facts["test"]["fingerprint"],
-            "test_classes": facts["test"]["classes"],
-            "ood": {name: about["fingerprint"] for name, about in facts["ood"].items()},
-            "without_noise": sorted(self.data.clean_ood),
-            **({"shift": shifts} if shifts else {}),
-        } | step_facts(self.steps)
+    def _training(self, outliers: stored.DataSet | None) -> stored.Training:
+        config, method = self.config, self.method
+        decay_at = sorted(config.setting_of(self.spec, "decay_at"))
+        training = stored.Training(
+            network=PurePath(config.network).name if self.model else config.network,
+            pretrained=config.pretrained,
+            stop_on=config.stop_on,
+            validation_share=config.validation_share,
+            batch_size=config.batch_size,
+            revision=TRAINING_REVISION,
+            data=self.data_sets.train.fingerprint,
+            outliers=outliers.fingerprint if outliers else None,
+            pixel_range=list(self.data.pixel_range),
+            noise=self.data.noise,
+            augment=sorted(set(config.augment)),
+            method=self.spec.method,
+            options=method.option_facts(),
+            learning_rate=config.setting_of(self.spec, "learning_rate"),
+            spread=self.data.spread,
+            decay_at=decay_at,
+            decay=config.decay if decay_at else None,
+            model=self.model,
+        )
+        if isinstance(method, OwnLossNetwork):
+            training.method = f"<{type(method.head).__name__}>"  # never a published method's name
+            values = method.probe(len(self.data.classes))
+            training.loss = code_facts(method.head) | {"values": values}
+        return training
+
+    def _testing(self) -> stored.Testing:
+        data = self.data_sets
+        return stored.Testing(
+            revision=TESTING_REVISION,
+            test=data.test.fingerprint,
+            test_classes=data.test.classes,
+            ood={name: outside.fingerprint for name, outside in data.ood.items()},
+            without_noise=sorted(self.data.clean_ood),
+            shift={name: shifted.fingerprint for name, shifted in data.shift.items()},
+            steps=list(map(str, self.steps)),
+        )

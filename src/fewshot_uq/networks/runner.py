@@ -16,7 +16,7 @@ from fewshot_uq.methods.registry import build_in_network
 from fewshot_uq.metrics.catalogue import METRICS, OF_SHIFTS, check_metrics
 from fewshot_uq.networks.folder import EarlierTraining, is_done, record
 from fewshot_uq.networks.gaussians import three_gaussians
-from fewshot_uq.networks.job import Job
+from fewshot_uq.networks.job import Job, architecture_of, own_model
 from fewshot_uq.networks.sources import load_data
 from fewshot_uq.networks.testing import measure
 from fewshot_uq.networks.training import JobTrainer
@@ -41,10 +41,11 @@ def _check(config: NetworkConfig) -> bool:
     check_metrics(config.metrics)
     scores = Prediction.from_alpha(torch.ones(1, 1, 2)).signed_scores()
     known = [name for name, metric in METRICS.items() if metric.function]
-    known += OF_SHIFTS if config.shift else ()
+    if config.shift:
+        known += OF_SHIFTS
     known += [f"{name}:{score}" for name in known if METRICS[name].positive for score in scores]
-    for name in set(config.metrics) - set(known):
-        raise InputError(f"Whole networks have no '{name}'. {suggestion(name, known)}")
+    if lacking := [name for name in config.metrics if name not in known]:
+        raise InputError(f"Whole networks have no '{lacking[0]}'. {suggestion(lacking[0], known)}")
     in_need = [spec.label for spec in config.methods if build_in_network(spec).head.needs_outliers]
     if in_need and not (config.outliers or config.gaussians):
         raise InputError(
@@ -57,8 +58,9 @@ def _check(config: NetworkConfig) -> bool:
 def _jobs(config: NetworkConfig) -> list[Job]:
     needs_outliers = _check(config)
     data_sets = list(map(three_gaussians, config.gaussians)) or load_data(config, needs_outliers)
+    model = own_model(architecture_of(config, data_sets[0]))
     return [
-        Job(config, data, spec, config.seed + count)
+        Job(config, data, spec, config.seed + count, model)
         for spec in config.methods
         for data in data_sets
         for count in range(config.setting_of(spec, "seeds"))
@@ -66,15 +68,16 @@ def _jobs(config: NetworkConfig) -> list[Job]:
 
 
 def _finish(earlier: EarlierTraining, device: torch.device) -> None:
-    job, folder, trainer = earlier.job, earlier.folder, JobTrainer(earlier.job, device)
+    job, folder = earlier.job, earlier.folder
+    trainer = JobTrainer(job, device)
     history = trainer.train(earlier.path, earlier.take())
     values, arrays = measure(job, trainer.network)
     (folder / stored.RESULT_NAME).unlink(missing_ok=True)  # it vouches for the scores
     with replacing(folder / stored.SCORES_NAME) as file:
         np.savez_compressed(file, allow_pickle=False, **arrays)
     stored.Result(
-        training=job.training,
-        testing=job.testing,
+        training=job.row.training,
+        testing=job.row.testing,
         history=history,
         metrics=[
             stored.Measured(*c[:3], None if math.isnan(x) else x, c.shift)
@@ -88,7 +91,8 @@ def _work(
     to_do: Sequence[EarlierTraining], out: Path, device: torch.device
 ) -> list[NotFiniteError]:
     """Finish the jobs, leaving for last those that another process has. Returns the failures."""
-    queue, failures = deque((earlier, False) for earlier in to_do), []
+    queue = deque((earlier, False) for earlier in to_do)
+    failures = []
     while queue:
         earlier, waits = queue.popleft()
         try:
@@ -106,7 +110,8 @@ def _work(
 
 def run_experiment(config: NetworkConfig, out: Path) -> None:
     check_usable(out, NETWORKS)
-    device, jobs = choose_device(config.device), _jobs(located(config))
+    device = choose_device(config.device)
+    jobs = _jobs(located(config))
     # What cannot be split, built or continued fails here, before any training.
     jobs[0].data.split(config.validation_share, config.seed)
     with torch.random.fork_rng([]):
@@ -120,4 +125,4 @@ def run_experiment(config: NetworkConfig, out: Path) -> None:
     record(out, jobs)  # another process drops what it finds unfinished
     if failures:
         done = f" {len(jobs) - len(failures)} of the {len(jobs)} networks are done and stored."
-        raise InputError(f"{failures[0]}{done * (len(jobs) > 1)}") from failures[0]
+        raise InputError(f"{failures[0]}{done if len(jobs) > 1 else ''}") from failures[0]

@@ -24,10 +24,11 @@ def in_batches(inputs: Tensor) -> tuple[Tensor, ...]:
 
 def _prediction(job: Job, network: Network, inputs: Tensor, ood: str = "") -> Prediction:
     """Every method meets the same noise, whatever else is tested."""
-    device, batches, parts = next(network.parameters()).device, in_batches(inputs), []
-    for index, batch in enumerate(
-        progress_bar(f"{job}, testing", len(batches), "batch", iterable=batches)
-    ):
+    device = next(network.parameters()).device
+    batches = in_batches(inputs)
+    shown = progress_bar(f"{job}, testing", len(batches), "batch", iterable=batches)
+    parts = []
+    for index, batch in enumerate(shown):
         with seeded(device, job.seed, "test", ood, index):
             prepared = job.data.network_input(batch.to(device), ood not in job.data.clean_ood)
             parts.append(job.method.predict(network, prepared))
@@ -68,11 +69,14 @@ def _under_shifts(job: Job, network: Network, clean: Prediction) -> dict[Column,
 @torch.no_grad()
 def measure(job: Job, network: Network) -> tuple[dict[Column, float], dict[str, np.ndarray]]:
     """Every metric as a fraction, and the arrays of `scores.npz`."""
-    data, clean = job.data, _prediction(job, network, job.data.test)
+    data = job.data
+    clean = _prediction(job, network, data.test)
     outside = [_prediction(job, network, inputs, name) for name, inputs in data.ood.items()]
-    whole, sizes = Prediction.joined([clean, *outside]), {k: len(x) for k, x in data.ood.items()}
+    whole = Prediction.joined([clean, *outside])
+    sizes = {name: len(inputs) for name, inputs in data.ood.items()}
     values = _metrics(job, whole, data.test_labels, sizes)
-    values |= _under_shifts(job, network, clean) if data.shifted else {}
+    if data.shifted:
+        values |= _under_shifts(job, network, clean)
     arrays = _scores(whole) | {
         "labels": data.test_labels.numpy(),
         "predicted": whole.probabilities[0].argmax(-1).cpu().numpy(),

@@ -24,39 +24,35 @@ from fewshot_uq.methods.edl import EDL
 from fewshot_uq.methods.network import InNetwork
 from fewshot_uq.methods.registry import METHODS, build_in_network
 from fewshot_uq.networks.data import in_range
-from fewshot_uq.networks.job import own_network_facts
+from fewshot_uq.networks.job import own_model
 from fewshot_uq.networks.loading import ImageFormat
 from fewshot_uq.networks.testing import in_batches
-from fewshot_uq.results.networks import Row
+from fewshot_uq.results.networks import DataSets, Row, Training
 from fewshot_uq.results.store import CHECKPOINT_NAME
 from fewshot_uq.runtime.errors import InputError, first_line
-from fewshot_uq.runtime.stored import Facts
 from fewshot_uq.steps import after_steps, build_steps
 from fewshot_uq.training.checkpoint import read_checkpoint
 from fewshot_uq.training.loop import seeded
 
 
-def _method(training: Facts) -> InNetwork:
+def _method(training: Training) -> InNetwork:
     """Of a user's loss, predicting takes only the evidence function, so none of their code."""
-    if training["method"] not in METHODS:
-        return OwnLossNetwork(evidence=training["options"]["evidence"]).with_head(EDL)
-    return build_in_network(MethodSpec(method=training["method"], options=training["options"]))
+    if training.method not in METHODS:
+        return OwnLossNetwork(evidence=training.options["evidence"]).with_head(EDL)
+    return build_in_network(MethodSpec(method=training.method, options=training.options))
 
 
-def _architecture(training: Facts, shape: tuple[int, ...], code: str | None) -> Architecture:
+def _architecture(training: Training, shape: tuple[int, ...], code: str | None) -> Architecture:
     """A folder never says what code to run. The caller does."""
-    name = training["network"]
-    if not is_code(name):
-        if code not in (None, name):
+    name = training.network
+    if training.model is None:
+        if is_code(name) or code not in (None, name):
             raise InputError(f"This network is a {name}, not {code}. Drop network.")
-        return Architecture(name, shape, training["pretrained"])
+        return Architecture(name, shape, training.pretrained)
     if code is None:
         raise InputError(f"This network is your own. Say where it is: network='{name}'.")
-    architecture = Architecture(code, shape)
-    if (
-        own_network_facts(architecture).get("model", {}).get("outputs")
-        != training["model"]["outputs"]
-    ):
+    model = own_model(architecture := Architecture(code, shape))
+    if model is None or model.outputs != training.model.outputs:
         raise InputError(f"{code} does not compute what {name} did when it was trained.")
     return architecture
 
@@ -72,16 +68,17 @@ class TrainedNetwork:
     classes_: np.ndarray
     _method: InNetwork
     _row: Row
-    _data: Facts
+    _data: DataSets
     _shape: tuple[int, ...]
 
     @classmethod
     def _open(
-        cls, folder: Path, row: Row, data: Facts, code: str | None, device: torch.device
+        cls, folder: Path, row: Row, data: DataSets, code: str | None, device: torch.device
     ) -> Self:
         if (checkpoint := read_checkpoint(folder / CHECKPOINT_NAME)) is None:
             raise InputError(f"{folder} has no {CHECKPOINT_NAME}, so its weights are gone.")
-        method, shape = _method(row.training), tuple(checkpoint.input_shape)
+        method = _method(row.training)
+        shape = tuple(checkpoint.input_shape)
         with torch.random.fork_rng([]):
             architecture = _architecture(row.training, shape, code)
             module = method.build(architecture, torch.ones(len(checkpoint.classes)))
@@ -93,8 +90,8 @@ class TrainedNetwork:
             kind = "images" if len(self._shape) > 1 else "features"
             raise InputError(f"This network was trained on {kind}, and takes nothing else.")
         if len(self._shape) > 1:
-            form, test = ImageFormat.stored(self._data["train"]), self._data["test"]
-            as_tested = test["inverted"], test.get("resampling", "bilinear")
+            form = ImageFormat.stored(self._data.train.model_dump())
+            as_tested = self._data.test.inverted, self._data.test.resampling
             images = screen(unlabelled_images(rows)).pool.items
             return torch.from_numpy(np.stack([form.pixels(decode(x), *as_tested) for x in images]))
         from sklearn.utils.validation import check_array  # late: training and reports need none
@@ -111,13 +108,14 @@ class TrainedNetwork:
 
     @torch.no_grad()
     def _prediction(self, rows: Any) -> Prediction:
-        device, scale = next(self.module.parameters()).device, self._row.training["pixel_range"]
+        device = next(self.module.parameters()).device
+        scale = self._row.training.pixel_range
         with seeded(device, "predict"):  # for MC dropout
             parts = [
                 self._method.predict(self.module, in_range(batch.to(device), *scale))
                 for batch in in_batches(self._inputs(rows))
             ]
-        steps = build_steps(map(StepSpec.model_validate, self._row.testing.get("steps", [])))
+        steps = build_steps(map(StepSpec.model_validate, self._row.testing.steps))
         return after_steps(Prediction.joined(parts), steps)
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -19,14 +19,24 @@ class JobTrainer(Trainer):
     network: Network
 
     def __init__(self, job: Job, device: torch.device) -> None:
-        self.job, data = job, job.data
-        self.fitted, self.held = data.split(job.config.validation_share, job.seed)
+        self.job = job
+        self.fitted, self.held = job.data.split(job.config.validation_share, job.seed)
         with seeded(device, job.seed, "start"):
-            network = job.build(data.train_labels[self.fitted].bincount()).to(device)
-        optimizer = torch.optim.Adam(network.parameters(), job.learning_rate, fused=True)
-        shapes = {"classes": list(data.classes), "input_shape": list(data.train.shape[1:])}
-        about = shapes | {"training": job.training}
-        super().__init__(str(job), network, optimizer, job.limits, job.seed, device, about)
+            network = job.build(job.data.train_labels[self.fitted].bincount()).to(device)
+        training = job.row.training
+        super().__init__(
+            title=str(job),
+            network=network,
+            optimizer=torch.optim.Adam(network.parameters(), training.learning_rate, fused=True),
+            limits=job.row.limits,
+            seed=job.seed,
+            device=device,
+            about={
+                "classes": list(job.data.classes),
+                "input_shape": list(job.data.train.shape[1:]),
+                "training": training.as_json(),
+            },
+        )
 
     @cached_property
     def _draw_outliers(self) -> Draw | None:
@@ -43,7 +53,8 @@ class JobTrainer(Trainer):
             inputs = torch.cat([inputs, self._draw_outliers(len(rows)).to(self.device)])
             labels = torch.cat([labels, torch.full_like(labels, OOD_LABEL)])
         inputs = augmented(inputs, job.config.augment) if self.network.training else inputs
-        outputs, labels = self.network(data.network_input(inputs)), labels.to(self.device)
+        outputs = self.network(data.network_input(inputs))
+        labels = labels.to(self.device)
         loss = job.method.loss(outputs, labels, epoch).sum() / len(rows)
         return loss, (outputs.argmax(-1) == labels).sum()
 
@@ -54,12 +65,14 @@ class JobTrainer(Trainer):
         return self._loss_and_hits(batch, epoch)[0]
 
     def rate(self, progress: float) -> float:
-        return decayed(self.job.learning_rate, self.job.decay_at, self.job.config.decay, progress)
+        training = self.job.row.training
+        return decayed(training.learning_rate, training.decay_at, self.job.config.decay, progress)
 
     def validate(self) -> tuple[float, float]:
         """The loss is fully annealed, so that epochs compare."""
         total, correct = 0.0, 0
         for rows in self.held.split(self.job.config.batch_size):
             loss, hits = self._loss_and_hits(rows, math.inf)
-            total, correct = total + loss.item() * len(rows), correct + int(hits)
+            total += loss.item() * len(rows)
+            correct += int(hits)
         return total / len(self.held), correct / len(self.held)

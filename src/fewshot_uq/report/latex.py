@@ -45,7 +45,8 @@ def _figure(figure: Figure) -> str:
     mean = ("{}", r"\mathbf{{{}}}", r"\underline{{{}}}")[figure.rank].format(figure.mean)
     interval = rf"{{\scriptstyle\,\pm\,{figure.interval}}}" if figure.interval else ""
     mark = figure.mark.replace("†", r"\dagger").replace("n.s.", r"\mathrm{n.s.}")
-    mark = f"^{{{mark}}}" if "!" in mark else f"^{mark}" * bool(mark)
+    if mark:
+        mark = "^{!}" if mark == "!" else f"^{mark}"
     return f"${mean}{interval}{mark}$"
 
 
@@ -69,15 +70,13 @@ def _panel(panel: Panel, row_title: str) -> list[str]:
 def _paragraph(size: str, text: str) -> list[str]:
     """On a line of its own, which is easy to delete."""
     start = rf"\par\smallskip\parbox{{\linewidth}}{{{size}\raggedright"
-    return [f"{start} {escape_latex(text)}}}"] * bool(text)
+    return [f"{start} {escape_latex(text)}}}"] if text else []
 
 
 def latex_table(table: Table) -> str:
-    panels, caption, title = (
-        table.panels(_MOST_COLUMNS),
-        table.caption(),
-        escape_latex(table.row_title),
-    )
+    panels = table.panels(_MOST_COLUMNS)
+    caption = table.caption()
+    title = escape_latex(table.row_title)
     body = [line for panel in panels for line in (r"\midrule", *_panel(panel, title))]
     width = max(len(panel.header) for panel in panels)
     environment = "table" if width <= _MOST_IN_A_COLUMN else "table*"

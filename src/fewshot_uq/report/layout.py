@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from fewshot_uq.config.report import Selection
@@ -42,8 +42,8 @@ class Group(NamedTuple):
     is_aside: bool = False  # then it never has a panel to itself
 
 
-Block = dict[str, Callable[[Any], Figure]]
-"""Rows by name, each a function of the column."""
+Block = dict[str, dict[Any, Figure]]
+"""By row, then by column."""
 
 
 def _paragraph(sentences: Iterable[str]) -> str:
@@ -56,7 +56,6 @@ class Table(ABC):
     title: str
     row_title: str
     options: Selection
-    stem: str = ""  # starts its figures' file names, where a report has several
 
     @abstractmethod
     def groups(self) -> Iterable[Group]: ...
@@ -93,11 +92,11 @@ class Table(ABC):
         text = UNDEFINED if math.isnan(mean) else f"{mean:{sign}z{digits}}"
         return Figure(text, "" if math.isnan(interval) else f"{interval:{digits}}")
 
-    def _panel(self, groups: list[Group]) -> Panel:
+    def _panel(self, groups: list[Group], blocks: Sequence[Block]) -> Panel:
         columns = [column for group in groups for column in group.columns]
         measured, *others = (
-            [(name, list(map(figure, columns))) for name, figure in block.items()]
-            for block in self.blocks()
+            [(name, [row.get(x, Figure()) for x in columns]) for name, row in block.items()]
+            for block in blocks
         )
         others = [[row for row in block if set(row[1]) != {Figure()}] for block in others]
         spans = [(group.title, len(group.columns)) for group in groups]
@@ -114,24 +113,26 @@ class Table(ABC):
                 last.append(group)
             else:
                 parts.append([group])
-        return list(map(self._panel, parts))
+        blocks = self.blocks()
+        return [self._panel(part, blocks) for part in parts]
 
     def all_warnings(self) -> str:
         """They hold for its figures too."""
         troubles = listed(dict.fromkeys(self.troubles()), 12, "; ")
-        return _paragraph([*self.warnings(), f"Note: {troubles}." * bool(troubles)])
+        return _paragraph([*self.warnings(), f"Note: {troubles}." if troubles else ""])
 
     def caption(self, marks: tuple[str, str] = ("in bold", "underlined")) -> Caption:
-        ours, theirs = f"{self.title}. {self.summary(marks)}", self.options.caption
-        notes = [ours * bool(theirs), *self.notes()] if self.options.notes else []
+        ours = f"{self.title}. {self.summary(marks)}"
+        notes = [ours, *self.notes()] if self.options.caption else self.notes()
         warnings = _paragraph([*self.key(), self.all_warnings()])
-        return Caption(theirs or ours, warnings, _paragraph(notes))
+        shown = _paragraph(notes) if self.options.notes else ""
+        return Caption(self.options.caption or ours, warnings, shown)
 
     def tell_apart(self, number: int) -> None:
         """From the report's other tables, which were given the same caption and label."""
         caption, label = self.options.caption, self.options.label
         own = {
             "caption": caption and f"{caption} ({self.title})",
-            "label": label and label + f"-{number}" * (number > 1),
+            "label": f"{label}-{number}" if label and number > 1 else label,
         }
         self.options = self.options.model_copy(update=own)

@@ -19,6 +19,10 @@ _STEM = re.compile(r"(.+?)((?:\(| \(| \[|@|, noise ).*)?", re.DOTALL)
 _PAIR = re.compile(r"((?:[^=(]|\([^)]*\))+)=(.*)", re.DOTALL)
 
 
+def distinct(items: Iterable[object], joiner: str = ", ") -> str:
+    return joiner.join(dict.fromkeys(map(str, items)))
+
+
 def _plain(name: str) -> str:
     """`iedl` for `I-EDL`."""
     return re.sub(r"(?<=[a-z])-(?=[a-z0-9])(?![^(]*\))", "", name.casefold())
@@ -46,7 +50,8 @@ def require_known(wanted: Sequence[Any], known: Collection[Any], what: str) -> N
 
 def shifts_meant(asked: Sequence[Corruption | Source], stored: Iterable[str]) -> list[str]:
     """A corruption that is named without severities stands for those that were run."""
-    known, wanted = list(dict.fromkeys(stored)), [shift.label for shift in asked]
+    known = list(dict.fromkeys(stored))
+    wanted = [shift.label for shift in asked]
     if wanted == ["none"]:
         return []
     kinds = Counter(x.corruption for x in asked if isinstance(x, Corruption))

@@ -11,12 +11,12 @@ import pandas as pd
 from fewshot_uq.config.report import Format, Selection
 from fewshot_uq.metrics.catalogue import check_metrics
 from fewshot_uq.report.latex import latex_table
-from fewshot_uq.report.layout import Table
 from fewshot_uq.report.page import html_page, html_tables
+from fewshot_uq.report.selection import Selected
+from fewshot_uq.report.table import ResultTable
 from fewshot_uq.report.text import markdown_table, terminal_table
 from fewshot_uq.results.store import as_csv
 from fewshot_uq.runtime.errors import InputError, listed, unknown
-from fewshot_uq.runtime.stored import Facts
 
 if TYPE_CHECKING:  # whatever draws is imported late, since matplotlib is slow to load
     from matplotlib.figure import Figure
@@ -31,8 +31,8 @@ class Origin(NamedTuple):
 
     title: str
     lines: dict[str, str]
-    machine: Facts
-    record: Facts
+    machine: Any  # with `device`, `device_name` and `versions`
+    record: Any  # as JSON
 
 
 class Report(ABC):
@@ -48,21 +48,23 @@ class Report(ABC):
     def _options(self, selection: dict[str, Any]) -> Any:
         options = self._selection_model.checked(selection, "Report")
         check_metrics(options.metrics)
-        for kind in set(options.figure) - set(self._figure_kinds):
-            raise unknown("kind of figure", kind, self._figure_kinds)
+        if lacking := [kind for kind in options.figure if kind not in self._figure_kinds]:
+            raise unknown("kind of figure", lacking[0], self._figure_kinds)
         return options
 
     @abstractmethod
-    def _tables(self, selection: dict[str, Any]) -> Sequence[Table]: ...
+    def _selected(self, selection: dict[str, Any]) -> Selected: ...
 
     @abstractmethod
-    def _plots(self, table: Any, kinds: Sequence[str]) -> "Iterator[Plot]": ...
+    def _tables_of(self, selected: Selected) -> Sequence[ResultTable]: ...
 
     @abstractmethod
     def _origins(self, tables: Sequence[Any]) -> Iterable[Origin]: ...
 
-    def _pictured_episode(self, table: Any) -> Any:
-        return None
+    def _tables(self, selection: dict[str, Any]) -> Sequence[Any]:
+        if tables := self._tables_of(self._selected(selection)):
+            return tables
+        raise InputError("These metrics are of shifted images. Choose a --shift.")
 
     @abstractmethod
     def to_dataframe(self, **selection: Any) -> pd.DataFrame:
@@ -75,29 +77,28 @@ class Report(ABC):
         if format == "csv":
             return as_csv(self.to_dataframe(**selection))
         tables = self._tables(selection)
-        for number, table in enumerate(tables, 1) if len(tables) > 1 else ():
-            table.tell_apart(number)
+        if len(tables) > 1:
+            for number, table in enumerate(tables, 1):
+                table.tell_apart(number)
         if format != "html":
             return "\n\n".join(map(_WRITERS[format], tables)) + "\n"
-        sections = [
-            (x, self._drawn([x], stand_alone=False), self._pictured_episode(x)) for x in tables
-        ]
+        sections = [(x, self._drawn([x], stand_alone=False), x.pictured_episode()) for x in tables]
         return html_page(self._page_title, sections, self._origins(tables))
 
-    def _drawn(self, tables: Sequence[Table], stand_alone: bool = True) -> "list[Plot]":
+    def _drawn(self, tables: Sequence[ResultTable], stand_alone: bool = True) -> "list[Plot]":
         """Away from its table, a figure's caption repeats the warnings."""
         from fewshot_uq.report.figures import drawn
 
-        has_several = len({table.stem for table in tables}) > 1
-        warnings = [table.all_warnings() * stand_alone for table in tables]
-        return drawn(
-            plot._replace(
-                name=f"{table.stem * has_several} {plot.name}",
-                caption=f"{table.title}. {plot.caption} {warning}".rstrip(),
-            )
-            for table, warning in zip(tables, warnings, strict=True)
-            for plot in self._plots(table, table.options.figure or self._figure_kinds)
-        )
+        def plots(table: ResultTable) -> "Iterator[Plot]":
+            stem = table.stem if any(other.stem != table.stem for other in tables) else ""
+            warnings = table.all_warnings() if stand_alone else ""
+            asked = table.options.figure or self._figure_kinds
+            kinds = [kind for kind in asked if (kind == "shift") == bool(table.shifts)]
+            for plot in table.plots(kinds):
+                caption = f"{table.title}. {plot.caption} {warnings}".rstrip()
+                yield plot._replace(name=f"{stem} {plot.name}", caption=caption)
+
+        return drawn(plot for table in tables for plot in plots(table))
 
     def _some_drawn(self, selection: dict[str, Any]) -> "list[Plot]":
         if plots := self._drawn(tables := self._tables(selection)):

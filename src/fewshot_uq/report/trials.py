@@ -1,7 +1,7 @@
 """What tuning tried and chose, as a table."""
 
+from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,27 +16,22 @@ _MERIT = "merit"
 class TrialsTable(Table):
     """Candidates as rows, and a group of columns for each setting, or one for all together."""
 
+    row_title = "Candidate"
+    options = Selection()
+
     def __init__(
         self, trials: pd.DataFrame, metrics: list[str], about: str, per_setting: bool
     ) -> None:
-        self.title, self.row_title = about.removesuffix("."), "Candidate"
-        self.options, self._metrics = Selection(), metrics
+        self.title = about.removesuffix(".")
+        self._metrics = [*metrics, _MERIT]
         searches = trials.setting if per_setting else ", ".join(trials.setting.unique())
         named = trials.assign(search=searches, row=trials["head"] + ": " + trials.options)
         by_candidate = named.groupby(["search", "row"], sort=False)
-        self._means = by_candidate[[*metrics, _MERIT, "chosen"]].mean()
-
-    def _figure(self, row: str, column: tuple[str, str]) -> Figure:
-        search, metric = column
-        if (search, row) not in self._means.index:
-            return Figure()
-        means = self._means.loc[search, row]
-        figure = Figure("failed") if np.isinf(means[metric]) else self.figure(means[metric])
-        return figure._replace(rank=int(means.chosen > 0 and metric == _MERIT))
+        self._means = by_candidate[[*self._metrics, "chosen"]].mean()
 
     def groups(self) -> Iterator[Group]:
         for search in self._means.index.unique("search"):
-            yield Group(search, [(search, metric) for metric in [*self._metrics, _MERIT]], room=2)
+            yield Group(search, [(search, metric) for metric in self._metrics], room=2)
 
     def header(self, column: tuple[str, str]) -> str:
         return (
@@ -44,7 +39,13 @@ class TrialsTable(Table):
         )
 
     def blocks(self) -> list[Block]:
-        return [{row: partial(self._figure, row) for row in self._means.index.unique("row")}]
+        rows: Block = defaultdict(dict)
+        for (search, row), means in self._means.iterrows():
+            for metric in self._metrics:
+                figure = Figure("failed") if np.isinf(means[metric]) else self.figure(means[metric])
+                is_choice = means.chosen > 0 and metric == _MERIT
+                rows[row][search, metric] = figure._replace(rank=int(is_choice))
+        return [rows]
 
     def summary(self, marks: tuple[str, str]) -> str:
         return f"Each head's choice is {marks[0]}."

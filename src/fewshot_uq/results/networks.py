@@ -1,21 +1,22 @@
 """The folder of a whole-network experiment: its record, and each trained network's result."""
 
 import json
+import math
 from functools import cached_property
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, JsonValue, PlainSerializer
 
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.results.store import NETWORKS, Record, folder_name
 from fewshot_uq.runtime.outputs import NETWORKS_FOLDER
-from fewshot_uq.runtime.stored import Facts, Stored
+from fewshot_uq.runtime.stored import Stored
 from fewshot_uq.training.history import Epoch, Limits
 
-NETWORKS_FORMAT = 2  # version 1 has no shifts and no edition
-EDITION = 2  # of the ready configs. Before one changes, copy it to each edition-N that lacks it.
 RESULT_NAME, SCORES_NAME = "result.json", "scores.npz"
+_BY_NAME = PlainSerializer(lambda fields: fields._asdict())
+_WITHOUT_DEFAULTS = PlainSerializer(lambda model: model.model_dump(exclude_defaults=True))
 
 
 class Key(NamedTuple):
@@ -31,15 +32,59 @@ class Key(NamedTuple):
         return f"{self.method} on {self.data}, seed {self.seed}"
 
 
+class OwnModel(BaseModel):
+    code: str | None
+    outputs: list[float]  # they change with any code that the file imports
+
+
+class Training(BaseModel):
+    """All that decides the course of training but the seed. The limits only cut it short."""
+
+    network: str
+    pretrained: bool
+    stop_on: str
+    validation_share: float
+    batch_size: int
+    revision: int
+    data: str  # a fingerprint, like `outliers`
+    outliers: str | None
+    pixel_range: list[float]
+    noise: float
+    augment: list[str]
+    method: str
+    options: dict[str, Any]
+    learning_rate: float
+    spread: float | None = None  # of Gaussian classes
+    decay_at: list[int] = []
+    decay: float | None = None
+    model: OwnModel | None = None
+    loss: dict[str, Any] | None = None  # what tells the versions of a user's loss apart
+
+    def as_json(self) -> dict[str, Any]:
+        return self.model_dump(exclude_defaults=True)
+
+
+class Testing(BaseModel):
+    """What the trained network is tested on, by fingerprint."""
+
+    revision: int
+    test: str
+    test_classes: list[str]
+    ood: dict[str, str]
+    without_noise: list[str]
+    shift: dict[str, str] = {}
+    steps: list[str] = []
+
+
 class Row(BaseModel):
     """A method on some data, over its seeds."""
 
     data: str
     method: str
     seeds: list[int]
-    limits: Limits
-    training: Facts
-    testing: Facts
+    limits: Annotated[Limits, _BY_NAME]
+    training: Annotated[Training, _WITHOUT_DEFAULTS]
+    testing: Annotated[Testing, _WITHOUT_DEFAULTS]
     outliers: str | None  # in words
     confidence_score: str
     ood_score: str
@@ -50,8 +95,8 @@ class Row(BaseModel):
         """Equal for rows that one caption describes."""
         own = {"method", "options", "learning_rate", "outliers", "noise", "spread"}
         own |= {"loss", "decay_at", "decay"}
-        shared = {key: value for key, value in self.training.items() if key not in own}
-        return json.dumps([shared, self.testing], sort_keys=True)
+        shared = [self.training.model_dump(exclude=own), self.testing.model_dump()]
+        return json.dumps(shared, sort_keys=True)
 
     @property
     def networks(self) -> list[Key]:
@@ -66,30 +111,68 @@ class Measured(NamedTuple):
     shift: str = ""
 
 
-class Result(Stored):
-    format_version: int = NETWORKS_FORMAT
-    training: Facts
-    testing: Facts
-    history: list[Epoch]
-    metrics: list[Measured]
-    environment: Facts
+class _File(Stored):
+    format_version: int = 2
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format_version": self.format_version} | self.model_dump(exclude_unset=True)
+
+
+class Result(_File):
+    training: Annotated[Training, _WITHOUT_DEFAULTS]
+    testing: Annotated[Testing, _WITHOUT_DEFAULTS]
+    history: list[Annotated[Epoch, _BY_NAME]]
+    metrics: list[Annotated[Measured, _BY_NAME]]
+    environment: JsonValue  # versions and device, which are only shown
 
     @cached_property
     def by_column(self) -> dict[Column, float]:
         return {
-            Column(metric, score, ood, shift): float("nan") if value is None else value
+            Column(metric, score, ood, shift): math.nan if value is None else value
             for metric, score, ood, value, shift in self.metrics
         }
 
 
-class NetworkRecord(Record):
+class DataSet(BaseModel, extra="allow"):
+    name: str
+    fingerprint: str
+    rows: int = 0  # none for outliers that are made up
+    classes: list[str] = []
+    shape: list[int] = []  # of one input
+    backbone: JsonValue = None  # that made its features
+    inverted: bool = False
+    resampling: str = "bilinear"
+    commonest_share: float = 0.0  # of the training data's classes
+
+
+class DataSets(BaseModel, extra="allow"):
+    train: DataSet
+    test: DataSet
+    ood: dict[str, DataSet]
+    outliers: DataSet | None
+    cautions: list[str] = []
+    shift: dict[str, DataSet] = {}
+
+
+class LastConfig(BaseModel, extra="allow"):
+    metrics: list[str]
+    show_published: bool
+
+
+class NetworkRecord(_File, Record):
     kind: ClassVar = NETWORKS
 
-    format_version: int = NETWORKS_FORMAT
-    edition: int = 1  # of the ready configs, when the folder was begun
-    config: Facts  # of the last command
-    data: dict[str, Facts]
+    config: LastConfig
+    data: dict[str, DataSets]
     rows: list[Row]
+
+    @classmethod
+    def upgrade(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
+        if version == 1:  # grey images were known by their one channel
+            for train in (data["train"] for data in content["data"].values()):
+                if len(shape := train.get("shape", ())) == 3:
+                    train.setdefault("grey", shape[0] == 1)
+        return content
 
 
 def finished_result(row: Row, folder: Path) -> Result | None:

@@ -42,7 +42,7 @@ def augmented(images: Tensor, kinds: Collection[str], size: int | None = None) -
     size = size or side
     if not kinds and size == side:
         return images
-    padding = max(1, round(side * _PADDING_SHARE)) * ("crop" in kinds)
+    padding = max(1, round(side * _PADDING_SHARE)) if "crop" in kinds else 0
     x, y = torch.randint(-padding, padding + 1, (2, count)) * 2 / side
     mirror = 1 - 2 * torch.randint(2, (count,)) * ("flip" in kinds)
     angle = (2 * torch.rand(count) - 1) * _LARGEST_ANGLE * ("rotate" in kinds)

@@ -24,7 +24,7 @@ def _on_cpu(value: Any) -> Any:
 class Checkpoint(NamedTuple):
     classes: list[str]  # of the outputs, in order
     input_shape: list[int]
-    training: dict[str, Any]  # what decides the course of training
+    training: dict[str, Any]  # the experiment's own record of its settings, as JSON
     history: list[Epoch]
     best_weights: dict[str, Tensor]
     weights: dict[str, Tensor]

@@ -20,7 +20,7 @@ class Epoch(NamedTuple):
 def best_epoch(history: Sequence[Epoch], stop_on: str) -> int:
     """Counted from 1. Between equal accuracies, the loss decides."""
     costs = [
-        (-epoch.validation_accuracy * (stop_on == "accuracy"), epoch.validation_loss)
+        (-epoch.validation_accuracy if stop_on == "accuracy" else 0, epoch.validation_loss)
         for epoch in history
     ]
     return costs.index(min(costs)) + 1

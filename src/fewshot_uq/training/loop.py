@@ -129,13 +129,18 @@ class Trainer(ABC):
             self.optimizer.load_state_dict(earlier.optimizer)
         while not self.limits.stops_after(history):
             history.append(self._epoch(len(history)))
-            weights, optimizer = self.network.state_dict(), self.optimizer.state_dict()
+            weights = self.network.state_dict()
             if best_epoch(history, self.limits.stop_on) == len(history):
                 best = copy.deepcopy(weights)
             if not self.processes.is_first:
                 continue
-            state: dict[str, Any] = {"best_weights": best, "weights": weights}
-            Checkpoint(**self.about, **state, history=history, optimizer=optimizer).write(path)
+            Checkpoint(
+                **self.about,
+                history=history,
+                best_weights=best,
+                weights=weights,
+                optimizer=self.optimizer.state_dict(),
+            ).write(path)
             self.after_epoch(history)
             if history[-1].seconds > 2:
                 log.info("%s, epoch %d: %s.", self.title, len(history), history[-1])

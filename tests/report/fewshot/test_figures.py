@@ -8,7 +8,7 @@ from fewshot_uq.report.figures import curves
 
 def test_curves_have_the_areas_that_the_table_shows(folder):
     results = fewshot_uq.load_results(folder)
-    (entry,), _ = results._entries({"heads": "edl", "shots": 1})
+    (entry,) = results._selected({"heads": "edl", "shots": 1}).entries
     sample, means = (
         entry.sample(),
         results.per_episode(heads="edl", shots=1).mean(numeric_only=True) / 100,

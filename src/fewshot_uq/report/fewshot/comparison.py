@@ -1,36 +1,20 @@
 """Results that belong in one table, ranked and compared."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from fewshot_uq.config.report import EpisodeSelection
 from fewshot_uq.metrics.catalogue import METRICS, Metric
-from fewshot_uq.report.fewshot.selection import asked_columns
+from fewshot_uq.report.entries import Asked
 from fewshot_uq.report.fewshot.series import Series
+from fewshot_uq.report.table import Place, ResultTable
 from fewshot_uq.results.provenance import Sweep
 from fewshot_uq.results.statistics import SIGNIFICANCE, Estimate, holm, unpaired_difference
-from fewshot_uq.runtime.errors import InputError
 
 TRANSDUCTIVE_MARK = " §"
-
-
-class Place(NamedTuple):
-    """A column of a table."""
-
-    setting: tuple[int, int]
-    asked: tuple[str, str]
-    ood: str
-    side: str = ""  # the data set or backbone, where several stand side by side
-    shift: str = ""  # its title, in a table of shifts
-
-    @property
-    def setting_title(self) -> str:
-        return "{}-way {}-shot".format(*self.setting)
 
 
 class Standing(NamedTuple):
@@ -53,28 +37,17 @@ def _lead(best: Series, other: Series) -> Estimate:
     return unpaired_difference(best.estimate, other.estimate)
 
 
-def _ranked(column: dict[str, Series]) -> dict[str, float]:
-    """The rows, the best first, each with a key that rises from there."""
-    sign = -1 if METRICS[next(iter(column.values())).column.metric].higher_is_better else 1
-    keys = [(r, sign * s.estimate.mean) for r, s in column.items()]
-    return dict(sorted(keys, key=lambda pair: pair[1]))
-
-
-@dataclass(frozen=True)
-class Comparison:
-    title: str  # what its rows have in common
-    stem: str  # the same in stored names, for its figures' files
-    series: list[Series]
-    options: EpisodeSelection
+@dataclass(eq=False, kw_only=True)
+class Comparison(ResultTable[Series]):
     sweep: Sweep | None = None
-    shifts: Sequence[str] = ()  # those that stand beside the clean queries
 
-    def titled(self, name: str) -> str:
-        return self.series[0].entry.titles.get(name, name)
+    def of_only(self, measures: list[Series], **changes: Any) -> Self:
+        entries = list(dict.fromkeys(series.entry for series in measures))
+        return replace(self, entries=entries, measures=measures, **changes)
 
     def metric(self, name: str) -> Metric:
         """As it is shown. Results that were stored without pooled ECE have only each episode's."""
-        if name == "ece" and any(series.column.metric == name for series in self.series):
+        if name == "ece" and any(series.column.metric == name for series in self.measures):
             return METRICS[name]._replace(title="Per-episode ECE")
         return METRICS[name]
 
@@ -87,12 +60,23 @@ class Comparison:
         if values := self.swept_values(series):
             row = ", ".join(values.values()) + series.entry.folder_suffix
         is_marked = series.entry.is_transductive and self.options.rows == "head"
-        return row + TRANSDUCTIVE_MARK * is_marked
+        return row + TRANSDUCTIVE_MARK if is_marked else row
 
-    def with_heads_as_rows(self) -> "Comparison":
+    def place_of(self, series: Series) -> Place:
+        ood = "" if self.options.rows == "ood" else series.column.ood
+        return Place(series.asked, ood, series.column.shift, series.setting, self.side_of(series))
+
+    def order(self, series: Series) -> tuple[int, ...]:
+        n_way, n_shot = series.setting
+        side = self._sides.index(self.side_of(series))
+        shift = ["", *self.shifts].index(series.column.shift)
+        metric = list(map(Asked.parse, self.options.metrics)).index(series.asked)
+        return n_way, side, n_shot, shift, metric
+
+    def with_heads_as_rows(self) -> Self:
         if not self.sweep:
             return self
-        stored = {self.row_of(x): x.entry.head for x in self.series}
+        stored = {self.row_of(x): x.entry.label for x in self.measures}
         options = self.options.model_copy(
             update={"baseline": stored.get(self.baseline or "", "none")}
         )
@@ -100,47 +84,31 @@ class Comparison:
 
     def row_named(self, name: str) -> str | None:
         """By its stored name, or else by its title."""
-        stored = {s.stored_along(self.options.rows): self.row_of(s) for s in self.series}
+        stored = {s.stored_along(self.options.rows): self.row_of(s) for s in self.measures}
         titled = (row for row in (name, f"{name}{TRANSDUCTIVE_MARK}") if row in self.rows)
         return stored.get(name, next(titled, None))
 
-    def _identity(self, series: Series) -> list[str]:
-        names = map(series.entry.names.__getitem__, ("head", "backbone", *self.options.columns))
-        return [*names, series.column.ood, series.column.shift]
+    def identity(self, series: Series) -> Hashable:
+        names = (series.entry.names[x] for x in ("head", "backbone", *self.options.columns))
+        return *names, series.column.ood
 
     def side_of(self, series: Series) -> str:
         return ", ".join(map(series.title_along, self.options.columns))
 
     @cached_property
-    def rows(self) -> list[str]:
-        return [row for rows in self.leagues for row in rows]
+    def _sides(self) -> list[str]:
+        return list(dict.fromkeys(map(self.side_of, self.measures)))
 
     @cached_property
-    def leagues(self) -> list[list[str]]:
-        """The rows that are ranked together: the inductive ones, and then the transductive."""
-        is_apart = {self.row_of(series): series.entry.is_transductive for series in self.series}
+    def rows(self) -> list[str]:
+        return [row for rows in self.rows_by_kind for row in rows]
+
+    @cached_property
+    def rows_by_kind(self) -> list[list[str]]:
+        """The inductive rows, and then the transductive. Each kind is ranked by itself."""
+        is_apart = {self.row_of(series): series.entry.is_transductive for series in self.measures}
         found = ([row for row in is_apart if is_apart[row] == kind] for kind in (False, True))
         return list(filter(None, found))
-
-    @cached_property
-    def columns(self) -> dict[Place, dict[str, Series]]:
-        found: dict[Place, dict[str, Series]] = defaultdict(dict)
-        sides, asked = list(map(self.side_of, self.series)), asked_columns(self.options)
-        along = self.options.rows
-
-        def order(s: Series) -> tuple[int, ...]:
-            side, shift = sides.index(self.side_of(s)), ["", *self.shifts].index(s.column.shift)
-            return s.setting[0], side, s.setting[1], shift, asked.index(s.asked)
-
-        for s in sorted(self.series, key=order):
-            ood, shift = s.column.ood * (along != "ood"), s.shift_title * bool(self.shifts)
-            place = Place(s.setting, s.asked, ood, self.side_of(s), shift)
-            first = found[place].setdefault(self.row_of(s), s)
-            if self._identity(first) != self._identity(s):
-                raise InputError(
-                    f"--rename gives two results one place, in the row '{self.row_of(s)}'."
-                )
-        return dict(found)
 
     @cached_property
     def _p_holm(self) -> dict[tuple[Place, frozenset[str]], float]:
@@ -151,38 +119,35 @@ class Comparison:
             if self.baseline is not None and self.baseline in column:
                 pairs += [(self.baseline, row) for row in column if row != self.baseline]
             for a, b in pairs:
-                if not (column[a].is_flagged or column[b].is_flagged):
+                if not (column[a].entry.is_flagged or column[b].entry.is_flagged):
                     tests[place, frozenset((a, b))] = _lead(column[a], column[b]).p_value
         return dict(zip(tests, holm(list(tests.values())), strict=True))
 
-    def _rankings(self, place: Place) -> list[dict[str, float]]:
-        """One for each league with two figures or more."""
+    def _rankings(self, place: Place) -> list[list[str]]:
+        """The rows that are not flagged, best first, of each kind with two figures or more."""
         column = self.columns[place]
-        if METRICS[place.asked[0]].higher_is_better is None:
-            return []
+        higher_is_better = METRICS[place.asked.metric].higher_is_better
+        means = {row: x.estimate.mean for row, x in column.items() if not np.isnan(x.estimate.mean)}
         rankings = []
-        for rows in self.leagues:
-            defined = [x for x in rows if x in column and not np.isnan(column[x].estimate.mean)]
-            sound = {row: column[row] for row in defined if not column[row].is_flagged}
-            if sound and len(defined) > 1:
-                rankings.append(_ranked(sound))
+        for rows in self.rows_by_kind:
+            defined = [row for row in rows if row in means]
+            sound = [row for row in defined if not column[row].entry.is_flagged]
+            if higher_is_better is not None and sound and len(defined) > 1:
+                rankings.append(sorted(sound, key=means.__getitem__, reverse=higher_is_better))
         return rankings
 
-    def _standings(self, place: Place, keys: dict[str, float]) -> dict[str, Standing]:
-        best, *others = keys
-        tied = {r for r in others if self._p_holm[place, frozenset((best, r))] >= SIGNIFICANCE}
-        rank_of = dict(zip(sorted(set(keys.values())), (1, 2), strict=False))
-        return {
-            row: Standing(rank_of.get(key, 0), row in tied or (row == best and bool(tied)))
-            for row, key in keys.items()
-        }
-
     @cached_property
-    def standings(self) -> dict[Place, dict[str, Standing]]:
-        found: dict[Place, dict[str, Standing]] = {place: {} for place in self.columns}
-        for place in self.columns:
-            for keys in self._rankings(place):
-                found[place] |= self._standings(place, keys)
+    def standings(self) -> dict[tuple[str, Place], Standing]:
+        found = {}
+        for place, column in self.columns.items():
+            for best, *others in self._rankings(place):
+                p_values = {row: self._p_holm[place, frozenset((best, row))] for row in others}
+                tied = {row for row in others if p_values[row] >= SIGNIFICANCE}
+                means = {row: column[row].estimate.mean for row in (best, *others)}
+                rank_of = dict(zip(dict.fromkeys(means.values()), (1, 2), strict=False))
+                for row, mean in means.items():
+                    is_tied = bool(tied) if row == best else row in tied
+                    found[row, place] = Standing(rank_of.get(mean, 0), is_tied)
         return found
 
     @cached_property
@@ -208,7 +173,7 @@ class Comparison:
         """A cell, in a caption's words."""
         row = series.title_along("backbone" if self.options.rows == "backbone" else "head")
         side = self.side_of(series)
-        return f"{row} at {series.entry.cell.setting}" + f" on {side}" * bool(side)
+        return f"{row} at {series.entry.cell.setting}" + (f" on {side}" if side else "")
 
     @cached_property
     def differences(self) -> dict[tuple[str, Place], Difference]:

@@ -4,25 +4,24 @@ from collections.abc import Iterator, Sequence
 
 from fewshot_uq.report.fewshot import means
 from fewshot_uq.report.fewshot.comparison import Comparison
-from fewshot_uq.report.fewshot.grouping import sides
-from fewshot_uq.report.fewshot.means import against_severity
-from fewshot_uq.report.fewshot.series import Entry
+from fewshot_uq.report.fewshot.series import CellEntry
 from fewshot_uq.report.figures import curves, dirichlet
 from fewshot_uq.report.figures.style import Plot
 from fewshot_uq.results.samples import PICTURES_NAME, Picture, Pictures
 
 _OF_MEANS = {
     "shots": means.against_shots,
-    "shift": against_severity,
+    "shift": means.against_severity,
     "differences": means.paired_differences,
 }
 _OF_ONE_ROW = {"densities": dirichlet.score_densities, "simplex": dirichlet.simplex}
 
 
-def _first_entries(comparison: Comparison) -> dict[str, Entry]:
+def _first_entries(comparison: Comparison) -> dict[str, CellEntry]:
     """Of the first setting, by row; with OOD sets as rows, of the one head."""
-    setting, is_by_ood = min(s.setting for s in comparison.series), comparison.options.rows == "ood"
-    first = (series for series in comparison.series if series.setting == setting)
+    setting = min(series.setting for series in comparison.measures)
+    is_by_ood = comparison.options.rows == "ood"
+    first = (series for series in comparison.measures if series.setting == setting)
     return {s.title_along("head") if is_by_ood else comparison.row_of(s): s.entry for s in first}
 
 
@@ -32,30 +31,32 @@ def _of_samples(comparison: Comparison, kinds: Sequence[str]) -> Iterator[Plot]:
     names = comparison.options.ood or [name for x in samples.values() for name in x.outside]
     oods = {name: comparison.titled(name) for name in names}
     order = list(dict.fromkeys([*comparison.rows, *samples]))
-    for kind in kinds if samples else ():
+    if not samples:
+        return
+    for kind in kinds:
         if kind in curves.KINDS:
             yield from curves.score_curves(kind, samples, order, oods)
             continue
         for row, sample in samples.items():
-            stored = (
-                entries[row].backbone
-                if comparison.options.rows == "backbone"
-                else entries[row].head
-            )
+            entry = entries[row]
+            stored = entry.backbone if comparison.options.rows == "backbone" else entry.label
             yield from _OF_ONE_ROW[kind](sample, row, stored, oods)
 
 
 def comparison_plots(comparison: Comparison, kinds: Sequence[str]) -> Iterator[Plot]:
-    """A sweep gets only its own kind, unless others are asked for. Shifts get only theirs."""
-    kinds = kinds if comparison.options.figure or not comparison.sweep else ["sweep", "shift"]
-    kinds = [kind for kind in kinds if (kind == "shift") == bool(comparison.shifts)]
-    for side in sides(comparison):
+    """Each data set or backbone alone. A sweep gets only its own kind, unless others are named."""
+    if comparison.sweep and not comparison.options.figure:
+        kinds = [kind for kind in kinds if kind in ("sweep", "shift")]
+    options = comparison.options.model_copy(update={"columns": ()})
+    for title in dict.fromkeys(map(comparison.side_of, comparison.measures)):
+        own = [series for series in comparison.measures if comparison.side_of(series) == title]
+        side = comparison.of_only(own, options=options)
         plots = list(means.against_swept_options(side)) if "sweep" in kinds else []
         by_head = side.with_heads_as_rows()  # bare values would say nothing in a legend
         plots += (plot for kind in kinds if kind in _OF_MEANS for plot in _OF_MEANS[kind](by_head))
         if others := [kind for kind in kinds if kind not in (*_OF_MEANS, "sweep")]:
             plots += _of_samples(by_head, others)
-        prefix = f"{side.title}: " * bool(side.title)
+        prefix = f"{title}: " if title else ""
         for name, caption, figure in plots:
             suffix = f" of {side.sweep.of}" if side.sweep and not name.startswith("sweep") else ""
             yield Plot(prefix + name + suffix, prefix + caption, figure)
@@ -64,7 +65,7 @@ def comparison_plots(comparison: Comparison, kinds: Sequence[str]) -> Iterator[P
 def pictured_episode(comparison: Comparison) -> tuple[str, dict[str, list[Picture]]]:
     """Its cell, and its pictures by heading: `iedl`'s, or else the first row's that has any."""
     entries, oods = _first_entries(comparison), comparison.options.ood
-    for entry in sorted(entries.values(), key=lambda entry: entry.head != "iedl"):
+    for entry in sorted(entries.values(), key=lambda entry: entry.label != "iedl"):
         for folder in entry.experiment.folders:
             if stored := Pictures.read(entry.cell.folder_in(folder) / PICTURES_NAME):
                 return str(entry.cell), stored.by_heading | {

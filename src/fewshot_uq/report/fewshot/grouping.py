@@ -2,22 +2,22 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from fewshot_uq.config.report import EpisodeSelection
-from fewshot_uq.report.captions import distinct
-from fewshot_uq.report.fewshot.comparison import Comparison
 from fewshot_uq.report.fewshot.labels import data_identity
 from fewshot_uq.report.fewshot.selection import in_order
 from fewshot_uq.report.fewshot.series import Series
+from fewshot_uq.report.fewshot.table import ComparisonTable
+from fewshot_uq.report.names import distinct
 from fewshot_uq.results.provenance import Sweep
 from fewshot_uq.runtime.errors import InputError, suggestion
 
 
 def _sweeps(series: list[Series]) -> list[Sweep]:
     """Joined over commands and folders. A value that was spelt in two ways counts once."""
-    heads, joined = {x.entry.cell.head for x in series}, defaultdict[Any, dict[Any, str]](dict)
+    heads = {x.entry.cell.head for x in series}
+    joined: dict[Any, dict[Any, str]] = defaultdict(dict)
     for experiment in dict.fromkeys(x.entry.experiment for x in series):
         for sweep in experiment.provenance.sweeps:
             for head in filter(heads.__contains__, sweep.values):
@@ -33,43 +33,54 @@ def _sweeps(series: list[Series]) -> list[Sweep]:
     ]
 
 
-def _with_sweeps_apart(whole: Comparison) -> Iterator[Comparison]:
+def _with_sweeps_apart(whole: ComparisonTable) -> Iterator[ComparisonTable]:
     """A named baseline stands in every table, and so does a head wherever it was asked for."""
-    baseline, parts = whole.row_named(whole.options.baseline), []
-    for sweep in _sweeps(whole.series):
-        rows = [x for x in whole.series if whole.row_of(x) == baseline]
+    baseline = whole.row_named(whole.options.baseline)
+    parts = []
+    for sweep in _sweeps(whole.measures):
+        rows = [x for x in whole.measures if whole.row_of(x) == baseline]
         rows = [x for x in rows if x.entry.cell.head not in sweep.values]
-        rows += [x for head in sweep.values for x in whole.series if x.entry.cell.head == head]
+        rows += [x for head in sweep.values for x in whole.measures if x.entry.cell.head == head]
         against = " and ".join(map(whole.titled, sweep.options))
         title = f"{whole.titled(sweep.of)} by {against}, {whole.title}"
-        parts.append(replace(whole, title=title, series=rows, sweep=sweep))
-    provenances = [x.provenance for x in dict.fromkeys(x.entry.experiment for x in whole.series)]
+        parts.append(whole.of_only(rows, title=title, sweep=sweep))
+    provenances = [x.provenance for x in dict.fromkeys(x.experiment for x in whole.entries)]
     swept = {head for p in provenances for sweep in p.sweeps for head in sweep.values}
-    swept -= {head for p in provenances for head in p.heads_named_alone} if swept else set()
+    if swept:
+        swept -= {head for p in provenances for head in p.heads_named_alone}
     plain = [
-        x for x in whole.series if x.entry.cell.head not in swept or whole.row_of(x) == baseline
+        x for x in whole.measures if x.entry.cell.head not in swept or whole.row_of(x) == baseline
     ]
-    is_shown_anyway = all(any(x in part.series for part in parts) for x in plain)
+    is_shown_anyway = all(any(x in part.measures for part in parts) for x in plain)
     if len(set(map(whole.row_of, plain))) > 1 or not is_shown_anyway:
-        yield replace(whole, series=plain)
+        yield whole.of_only(plain)
     yield from parts
 
 
 def _comparison(
     members: list[Series], fixed: list[str], options: EpisodeSelection, shifts: Sequence[str]
-) -> Comparison:
+) -> ComparisonTable:
     first = members[0]
     data = distinct((x.title_along("dataset") for x in members), " and ")
     models = " with ".join(map(first.title_along, fixed))
     stem = f"{' with '.join(map(first.stored_along, fixed))} on {first.entry.data['name']}"
-    title = (f"{models} on {data}" if models else data) + ", under shift" * bool(shifts)
-    return Comparison(title, stem, members, options, shifts=shifts)
+    title = f"{models} on {data}" if models else data
+    return ComparisonTable(
+        title=f"{title}, under shift" if shifts else title,
+        stem=stem,
+        entries=list(dict.fromkeys(series.entry for series in members)),
+        measures=members,
+        options=options,
+        shifts=shifts,
+    )
 
 
-def comparisons(
+def tables_of(
     series: Sequence[Series], options: EpisodeSelection, shifts: Sequence[str] = ()
-) -> list[Comparison]:
+) -> list[ComparisonTable]:
     """One for each data set, backbone and head that is neither a row nor a column."""
+    if options.rows == "ood" and not all(item.column.ood for item in series):
+        raise InputError("With OOD sets as rows, choose OOD metrics only, such as ood_aupr.")
     fixed = [x for x in ("head", "backbone") if x not in (options.rows, *options.columns)]
     groups: dict[Hashable, list[Series]] = defaultdict(list)
     for item in series:
@@ -88,14 +99,3 @@ def comparisons(
             f"No row is named '{options.baseline}'. {suggestion(options.baseline, rows)}"
         )
     return found
-
-
-def sides(comparison: Comparison) -> list[Comparison]:
-    """Those of its data sets or backbones, each alone."""
-    groups = defaultdict(list)
-    for series in comparison.series:
-        groups[comparison.side_of(series)].append(series)
-    options = comparison.options.model_copy(update={"columns": ()})
-    return [
-        replace(comparison, title=side, series=x, options=options) for side, x in groups.items()
-    ]

@@ -1,6 +1,6 @@
-"""The cells and per-episode values that a report's options pick."""
+"""The cells that a report's options pick, and the metrics that it shows by default."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,47 +10,28 @@ from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.config.report import EpisodeSelection
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, OF_SHIFTS, POOLED, Column
+from fewshot_uq.metrics.catalogue import HEADLINE, OF_SHIFTS
 from fewshot_uq.report.fewshot.experiments import Experiment
-from fewshot_uq.report.fewshot.labels import with_labels
-from fewshot_uq.report.fewshot.series import Entry, Series
-from fewshot_uq.report.names import require_known, shifts_meant, stored_name
-from fewshot_uq.results.pieces import Cell, Piece
+from fewshot_uq.report.fewshot.labels import tell_apart
+from fewshot_uq.report.fewshot.series import CellEntry
+from fewshot_uq.report.names import require_known, stored_name
+from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import Sweep
-from fewshot_uq.results.summary import default_interval
-from fewshot_uq.runtime.errors import InputError, suggestion
+from fewshot_uq.runtime.errors import InputError
 
 _SPEC_OF: dict[str, Any] = {"head": HeadSpec, "backbone": BackboneSpec, "ood": Source}
-_NEEDS = {
-    **dict.fromkeys(["coverage", "set_size"], "--steps conformal"),
-    **dict.fromkeys(OF_SHIFTS, "--shift"),
-    "open_accuracy": "a transductive head and OOD data",
-    "pooled_ece": "each episode's confidence gaps",
-}
 
 
-def asked_columns(options: EpisodeSelection) -> list[tuple[str, str]]:
-    """(metric, score), with an empty score for each head's own."""
-    return [metric.partition(":")[::2] for metric in options.metrics]
-
-
-def chosen_shifts(options: EpisodeSelection, entries: Sequence[Entry]) -> list[str]:
-    if options.rows == "ood" and not options.shift:
-        return []
-    return shifts_meant(options.shift, (x for entry in entries for x in entry.provenance.shifts))
-
-
-def with_metrics(
-    options: EpisodeSelection, entries: Sequence[Entry], is_of_shifts: bool = False
-) -> EpisodeSelection:
+def usual_metrics(entries: Sequence[CellEntry], rows: str, is_of_shifts: bool) -> tuple[str, ...]:
     """Without OOD data, calibration takes its column. Conformal sets add two."""
-    has_ood = any(entry.provenance.data["ood"] for entry in entries)
-    usual: tuple[str, ...] = HEADLINE if has_ood else ("accuracy", "conf_aupr", "ece")
-    usual = ("ood_aupr", "ood_auroc", "ood_fpr95") if options.rows == "ood" else usual
-    usual = ("accuracy", "pooled_ece", *OF_SHIFTS) if is_of_shifts else usual
+    if is_of_shifts:
+        usual: tuple[str, ...] = "accuracy", "pooled_ece", *OF_SHIFTS
+    elif rows == "ood":
+        return "ood_aupr", "ood_auroc", "ood_fpr95"
+    else:
+        usual = HEADLINE if any(x.oods for x in entries) else ("accuracy", "conf_aupr", "ece")
     has_sets = any(step.startswith("conformal") for entry in entries for step in entry.steps)
-    sets = ("coverage", "set_size") * (has_sets and options.rows != "ood")
-    return options.model_copy(update={"metrics": options.metrics or (*usual, *sets)})
+    return (*usual, "coverage", "set_size") if has_sets else usual
 
 
 def _heads_meant(given: Any, known: Sequence[str], sweeps: Sequence[Sweep]) -> list[str]:
@@ -75,10 +56,8 @@ def by_stored_names(
         "backbone": [cell.backbone for p in provenances for cell in p.cells],
         "ood": [name for p in provenances for name in p.data["ood"]],
     }
-    named: dict[str, Any] = {
-        key: tuple(stored_name(item, known[kind], _SPEC_OF[kind]) for item in getattr(options, key))
-        for key, kind in (("backbone", "backbone"), ("ood", "ood"))
-    }
+    backbones = [stored_name(item, known["backbone"], BackboneSpec) for item in options.backbone]
+    named: dict[str, Any] = {"backbone": tuple(backbones)}
     sweeps = [sweep for p in provenances for sweep in p.sweeps]
     meant = [_heads_meant(item, known["head"], sweeps) for item in options.heads]
     named["heads"] = tuple(head for heads in meant for head in heads)
@@ -86,7 +65,8 @@ def by_stored_names(
         named["sweeps"] = not meant or len(named["heads"]) > len(meant)
     if options.rows in options.columns:
         raise InputError(f"A {options.rows} cannot be both a row and a column.")
-    require_known(named["ood"], known["ood"], "OOD set")
+    if options.rows == "ood" and not options.shift:
+        named["shift"] = (Source(source="none"),)
     if isinstance(options.baseline, int | float):  # a sweep's row
         named["baseline"] = f"{options.baseline:.12g}"
     elif options.baseline is not None:
@@ -96,10 +76,10 @@ def by_stored_names(
     return options.model_copy(update=named)
 
 
-def select_entries(experiments: Sequence[Experiment], options: EpisodeSelection) -> list[Entry]:
+def select_entries(experiments: Sequence[Experiment], options: EpisodeSelection) -> list[CellEntry]:
     """The chosen cells, all of which must be whole."""
     entries = [
-        Entry(e, cell, n, cell.head, cell.backbone)
+        CellEntry.of(e, cell, n, options.interval)
         for e in experiments
         for cell, n in e.provenance.counts.items()
     ]
@@ -116,43 +96,8 @@ def select_entries(experiments: Sequence[Experiment], options: EpisodeSelection)
         entries.sort(key=lambda entry: options.heads.index(entry.cell.head))
     for entry in entries:
         entry.experiment.require_whole(entry.cell, entry.n_episodes)
-    return with_labels(entries)
-
-
-def _series_of(
-    entry: Entry, piece: Piece, options: EpisodeSelection, pooled: dict[str, str]
-) -> Iterator[Series]:
-    interval = options.interval or default_interval(entry.provenance, entry.cell, piece)
-    for asked in asked_columns(options):
-        metric = pooled.get(asked[0], asked[0])
-        wanted = metric, asked[1] or entry.provenance.own_score(entry.cell.head, metric)
-        for column, values in zip(piece.columns, piece.values.T, strict=True):
-            if column[:2] == wanted and (not options.ood or column.ood in ("", *options.ood)):
-                shown = METRICS[column.metric].factor * values
-                yield Series(entry, asked, column, shown, interval, piece)
-
-
-def select_series(entries: Sequence[Entry], options: EpisodeSelection) -> list[Series]:
-    pieces = [entry.read(options.interval) for entry in entries]
-    can_pool = all(Column("pooled_ece") in piece.columns for piece in pieces)
-    found = [
-        series
-        for entry, piece in zip(entries, pieces, strict=True)
-        for series in _series_of(entry, piece, options, POOLED if can_pool else {})
-    ]
-    for metric, score in asked_columns(options):
-        if not any(series.asked == (metric, score) for series in found):
-            scores = {c.score for e in entries for c in e.read().columns if c.metric == metric}
-            hint = f" {suggestion(score, sorted(scores))}" if scores - {""} else ""
-            need = "OOD data" if METRICS[metric].is_ood else _NEEDS.get(metric)
-            if need and not scores:
-                raise InputError(f"{metric} needs {need}, and these results were run without.")
-            raise InputError(
-                f"No head here has the metric '{metric}{':' * bool(score)}{score}'.{hint}"
-            )
-    if options.rows == "ood" and not all(series.column.ood for series in found):
-        raise InputError("With OOD sets as rows, choose OOD metrics only, such as ood_aupr.")
-    return found
+    tell_apart(entries, "dataset" in options.columns)
+    return entries
 
 
 def in_order(values: Iterable[Any]) -> list[Any]:

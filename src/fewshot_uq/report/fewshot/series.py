@@ -1,43 +1,80 @@
 """A finished cell, and one of its metrics episode by episode."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
 from fewshot_uq.config.report import Interval
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.metrics.catalogue import Column
+from fewshot_uq.data import published
+from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.report.entries import Entry, Measure, Point
 from fewshot_uq.report.fewshot.experiments import Experiment
+from fewshot_uq.report.names import data_title, method_title, shift_title
 from fewshot_uq.results.pieces import Cell, Piece
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.samples import Sample, sound_sample
 from fewshot_uq.results.statistics import Estimate, estimate
-from fewshot_uq.results.summary import shares_solver_runs
+from fewshot_uq.results.summary import default_interval
 from fewshot_uq.runtime.errors import InputError
 
 _LEAST_COLLAPSED_SHARE = 0.01
 
 
-class Entry(NamedTuple):
-    """A finished cell of one experiment."""
+@dataclass(eq=False, kw_only=True)
+class CellEntry(Entry):
+    """A finished cell of one experiment. Tables learn what its provenance says from here."""
 
     experiment: Experiment
     cell: Cell
     n_episodes: int
-    head: str  # its label, with the folder's name if another experiment has the same label
-    backbone: str  # likewise
-    names: Mapping[str, str] = {}  # of its head, backbone and dataset, told apart within a table
-    titles: Mapping[str, str] = {}  # what tables call each name
+    asked_interval: Interval | None
+    backbone: str  # like `label`
+    protocol: str
+    has_published_files: bool
+    names: dict[str, str] = field(default_factory=dict)  # by dimension, told apart within a table
 
-    def read(self, interval: Interval | None = None) -> Piece:
-        return self.experiment.read(self.cell, self.n_episodes, interval)
+    @classmethod
+    def of(cls, experiment: Experiment, cell: Cell, count: int, interval: Interval | None) -> Self:
+        provenance = experiment.provenance
+        head, data = provenance.heads[cell.head], provenance.data
+        files = [x["published_file"] for x in (data["id"], *data["ood"].values())]
+        has_published_files = files == [published.ID_FILE, published.OOD_FILE]
+        return cls(
+            folder=experiment.folders[0],
+            label=cell.head,
+            confidence_score=head["confidence_score"],
+            ood_score=head["ood_score"],
+            oods=list(data["ood"]),
+            shifts=provenance.shifts,
+            steps=provenance.experiment.get("steps", []),
+            shows_published=has_published_files or provenance.runs[-1]["config"]["show_published"],
+            experiment=experiment,
+            cell=cell,
+            n_episodes=count,
+            asked_interval=interval,
+            backbone=cell.backbone,
+            protocol=provenance.experiment["protocol"],
+            has_published_files=has_published_files,
+        )
+
+    @cached_property
+    def piece(self) -> Piece:
+        return self.experiment.read(self.cell, self.n_episodes, self.asked_interval)
+
+    @property
+    def columns(self) -> list[Column]:
+        return self.piece.columns
+
+    @cached_property
+    def interval(self) -> Interval:
+        return self.asked_interval or default_interval(self.provenance, self.cell, self.piece)
 
     @property
     def labels(self) -> dict[str, Any]:
-        return self.cell._replace(backbone=self.backbone, head=self.head)._asdict()
+        return self.cell._replace(backbone=self.backbone, head=self.label)._asdict()
 
     @property
     def folder_suffix(self) -> str:
@@ -55,14 +92,6 @@ class Entry(NamedTuple):
     @property
     def provenance(self) -> Provenance:
         return self.experiment.provenance
-
-    @property
-    def protocol(self) -> str:
-        return self.provenance.experiment["protocol"]
-
-    @property
-    def steps(self) -> list[str]:
-        return self.provenance.experiment.get("steps", [])
 
     @property
     def is_transductive(self) -> bool:
@@ -83,90 +112,93 @@ class Entry(NamedTuple):
             **{key: facts[key] for key in ("head", "options", "per_setting") if key in facts}
         )
 
+    def usual_titles(self) -> dict[str, str]:
+        sweeps = [sweep for sweep in self.provenance.sweeps if self.cell.head in sweep.values]
+        heads = [self.names["head"], *(sweep.of for sweep in sweeps)]
+        built_in = None if self.head_facts["code"] else self.head_facts["head"]
+        plain = [self.names["backbone"], *(option for x in sweeps for option in x.options)]
+        return (
+            {name: name for name in plain}
+            | {name: data_title(name) for name in [self.names["dataset"], *self.oods]}
+            | {name: shift_title(name) for name in self.shifts}
+            | {name: method_title(name, built_in) for name in heads}
+        )
+
+    def ood_counts(self, ood: str) -> tuple[int, int]:
+        inside = self.cell.n_way * self.setting_facts["n_query"]
+        return inside, inside if self.interval == "disjoint" else self.setting_facts["n_ood"][ood]
+
+    def chance(self, column: Column) -> str:
+        if column.metric.endswith("accuracy"):
+            return f"{100 / self.cell.n_way:.3g} at {self.cell.n_way}-way"
+        return super().chance(column)
+
     def sample(self) -> Sample | None:
-        return sound_sample(self.provenance, self.cell, self.read().sample)
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """One metric of one cell, in percent for each episode."""
-
-    entry: Entry
-    asked: tuple[str, str]  # the (metric, score) of the options
-    column: Column
-    values: np.ndarray
-    interval: Interval
-    piece: Piece  # all of its cell's metrics
-
-    @cached_property
-    def estimate(self) -> Estimate:
-        return estimate(self.values, self.interval)
-
-    @property
-    def is_converged_anyway(self) -> bool:
-        """Its head is solved to convergence, though the protocol is not."""
-        return self.entry.protocol != "converged" and Column("converged") in self.piece.columns
-
-    @property
-    def is_stopped(self) -> bool:
-        """Whether the paper protocol stopped its fits early."""
-        return shares_solver_runs(self.entry.provenance, self.entry.cell, self.piece)
+        is_other = self.interval == "disjoint"  # those episodes keep no scores
+        piece = self.experiment.read(self.cell, self.n_episodes) if is_other else self.piece
+        return sound_sample(self.provenance, self.cell, piece.sample)
 
     @cached_property
     def collapsed_share(self) -> float:
         """Of its fits; 0 if they are too few to matter, as bad luck gives some on a hard task."""
-        count, total = self.piece.count("collapsed", 1), len(self.values)
+        count, total = self.piece.count("collapsed", 1), len(self.piece.episodes)
         if count is None:  # it was not measured, so the first episodes' answers must tell
-            sample = self.entry.sample()
+            sample = self.sample()
             count, total = (sample.n_collapsed, len(sample.labels)) if sample else (0, total)
         share = count / total
         return share if share >= _LEAST_COLLAPSED_SHARE and (count > 1 or share > 0.25) else 0
 
-    @property
+    @cached_property
     def is_flagged(self) -> bool:
-        """Then its mean may look good because fits gave up, so it is neither ranked nor tested."""
+        """Then a mean may look good because fits gave up, so it is neither ranked nor tested."""
         return bool(self.collapsed_share or self.piece.n_failed)
+
+
+class Series(Measure[CellEntry]):
+    """One metric of one cell, in percent for each episode."""
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        stored = self.entry.piece.values[:, self.entry.columns.index(self.column)]
+        return METRICS[self.column.metric].factor * stored
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return estimate(self.values, self.entry.interval)
+
+    @property
+    def point(self) -> Point:
+        return Point(self.estimate.mean, self.estimate.ci95, self.entry.is_flagged)
 
     @property
     def setting(self) -> tuple[int, int]:
         return self.entry.cell.n_way, self.entry.cell.n_shot
 
     def stored_along(self, dimension: str) -> str:
-        return self.column.ood if dimension == "ood" else getattr(self.entry, dimension)
+        return self.column.ood if dimension == "ood" else self.entry.labels[dimension]
 
     def title_along(self, dimension: str) -> str:
         name = self.column.ood if dimension == "ood" else self.entry.names[dimension]
-        return self.entry.titles.get(name, name)
-
-    @property
-    def ood_counts(self) -> tuple[int, int]:
-        """The queries and the OOD images of one episode."""
-        facts = self.entry.setting_facts
-        inside = self.entry.cell.n_way * facts["n_query"]
-        return inside, inside if self.interval == "disjoint" else facts["n_ood"][self.column.ood]
-
-    @property
-    def shift_title(self) -> str:
-        return self.entry.titles[self.column.shift] if self.column.shift else "Clean"
+        return self.entry.titled(name)
 
     def can_pair_with(self, other: "Series") -> bool:
         """Two OOD sets pair by their support sets and queries alone."""
         ood = self.column.ood if self.column.ood == other.column.ood else ""
         mine, theirs = (
-            s.entry.experiment.episode_identity(s.entry.cell, s.entry.n_episodes, s.interval, ood)
-            for s in (self, other)
+            x.experiment.episode_identity(x.cell, x.n_episodes, x.interval, ood)
+            for x in (self.entry, other.entry)
         )
         return mine == theirs
 
     def interval_with(self, other: "Series") -> Interval:
         """Differences come in groups if either's episodes do."""
-        return "groups" if other.interval == "groups" else self.interval
+        return "groups" if other.entry.interval == "groups" else self.entry.interval
 
     def minus(self, other: "Series") -> Estimate:
         if not self.can_pair_with(other):
-            folders = (series.entry.experiment.folders[0] for series in (self, other))
             raise InputError(
-                f"{' and '.join(map(str, folders))} cannot be paired at {self.entry.cell.setting}: "
-                "their episode fingerprints differ. Use the same data, seed and episode count."
+                f"{self.entry.folder} and {other.entry.folder} cannot be paired at "
+                f"{self.entry.cell.setting}: their episode fingerprints differ. Use the same data, "
+                "seed and episode count."
             )
         return estimate(self.values - other.values, self.interval_with(other))

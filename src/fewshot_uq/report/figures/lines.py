@@ -2,20 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from fewshot_uq.report.entries import Point
 from fewshot_uq.report.figures.style import dodge, look
-
-
-class Point(NamedTuple):
-    mean: float
-    error: float
-    is_flagged: bool = False
-
 
 Points = dict[str, dict[str, Point]]
 """By name in the legend, then by tick."""
@@ -37,14 +30,18 @@ def _places(ticks: Sequence[str]) -> np.ndarray:
 
 def draw_lines(axes: Axes, lines: Points, order: list[str], ticks: list[str]) -> list[Artist]:
     """A line's place in `order` fixes its look. Returns the handles for a legend."""
-    handles, place_of = [], dict(zip(ticks, _places(ticks), strict=True))
+    place_of = dict(zip(ticks, _places(ticks), strict=True))
+    handles = []
     for number, (name, line) in enumerate(lines.items()):
-        index, aside = order.index(name), dodge(number, len(lines))
+        index = order.index(name)
+        aside = dodge(number, len(lines))
         shown = {place_of[tick] + aside: line[tick] for tick in ticks if tick in line}
         means, errors, _ = zip(*shown.values(), strict=True)
         handles.append(axes.errorbar(list(shown), means, errors, capsize=1.5, **look(index))[0])
         for x, point in shown.items():
             if point.is_flagged:
                 flag(axes, (x, point.mean), index)
-    axes.set_xticks(list(place_of.values()), ticks, rotation=45 * (len("  ".join(ticks)) > 42))
+    axes.set_xticks(
+        list(place_of.values()), ticks, rotation=45 if len("  ".join(ticks)) > 42 else 0
+    )
     return handles

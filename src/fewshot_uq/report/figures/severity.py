@@ -1,13 +1,14 @@
 """Each metric against the severity of a shift."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from matplotlib.artist import Artist
 
 from fewshot_uq.config.shift import CORRUPTIONS, Corruption
-from fewshot_uq.report.figures.lines import Point, Points, draw_lines
+from fewshot_uq.report.figures.lines import Points, draw_lines
 from fewshot_uq.report.figures.style import Figure, Plot, add_legend, new_figure
+from fewshot_uq.report.table import Place, ResultTable
 
 _MOST_SIDE_BY_SIDE = 4
 
@@ -26,7 +27,7 @@ def _ticks_by_kind(shifts: dict[str, str]) -> dict[str, dict[str, str]]:
 def _figure(panels: dict[str, Points], rows: list[str], ticks: list[str], xlabel: str) -> Figure:
     n_rows = -(-len(panels) // _MOST_SIDE_BY_SIDE)
     n_columns = -(-len(panels) // n_rows)
-    figure = new_figure(0.2 + 1.75 * n_rows, 1 + (n_columns > 2))
+    figure = new_figure(0.2 + 1.75 * n_rows, 2 if n_columns > 2 else 1)
     handles: dict[str, Artist] = {}
     for number, (label, lines) in enumerate(panels.items(), 1):
         axes = figure.add_subplot(n_rows, n_columns, number, xlabel=xlabel, ylabel=label)
@@ -37,15 +38,15 @@ def _figure(panels: dict[str, Points], rows: list[str], ticks: list[str], xlabel
 
 
 def severity_plots(
-    cells: Iterable[tuple[str, str, str, Point]], shifts: dict[str, str], rows: list[str], of: str
+    table: ResultTable, labels: dict[Place, str], rows: list[str], of: str
 ) -> Iterator[Plot]:
-    """One for each kind. A cell is (axis label, row, shift, point); `shifts` gives titles."""
-    cells = list(cells)
+    """One for each kind of shift. `labels` has the columns to draw, each with its axis label."""
+    shifts = {name: table.titled(name) for name in table.shifts}
     for kind, ticks in _ticks_by_kind(shifts).items():
         panels: dict[str, Points] = defaultdict(lambda: defaultdict(dict))
-        for label, row, shift, point in cells:
-            if shift in ticks:
-                panels[label][row][ticks[shift]] = point
+        for place in filter(lambda place: place.shift in ticks, labels):
+            for row, measure in table.columns[place].items():
+                panels[labels[place]][row][ticks[place.shift]] = measure.point
         is_corruption = kind in CORRUPTIONS
         order = sorted(ticks.values()) if is_corruption else list(ticks.values())
         figure = _figure(panels, rows, order, "Severity" if is_corruption else "Source")

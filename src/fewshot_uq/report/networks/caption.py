@@ -3,102 +3,89 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from fewshot_uq.metrics.catalogue import METRICS, Column
-from fewshot_uq.report import captions
-from fewshot_uq.report.captions import distinct
-from fewshot_uq.report.networks.rows import MethodRow
-from fewshot_uq.runtime.stored import Facts
+from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.report.names import distinct
+from fewshot_uq.report.networks.rows import NetworkEntry, OverSeeds
+from fewshot_uq.report.table import ResultTable, commonest
+from fewshot_uq.results.networks import DataSet, Training
 from fewshot_uq.training.history import best_epoch
 
 
-def _chance(metric: str, data: Facts, oods: list[str]) -> str:
-    sizes = [(data["test"]["rows"], data["ood"][ood]["rows"]) for ood in oods if ood]
-    return (
-        distinct((captions.ood_chance(metric, *pair) for pair in sizes), " and ")
-        or METRICS[metric].chance
-    )
-
-
-def _metrics(rows: list[MethodRow], columns: list[Column]) -> Iterator[str]:
-    for name in dict.fromkeys(column.metric for column in columns):
-        shown = [column for column in columns if column.metric == name]
-        own = captions.commonest((row.shown, row.own_score(name)) for row in rows)
-        scores = f"own score is {own}" if any(not column.score for column in shown) else ""
-        yield from captions.describe_metric(
-            name, scores, _chance(name, rows[0].data, [c.ood for c in shown])
-        )
-    if any(column.metric.endswith("auroc") for column in columns):
+def _metrics(table: ResultTable[OverSeeds]) -> Iterator[str]:
+    for places in table.places_by(lambda place: place.asked.metric):
+        own = commonest([(x.title, x.own_score(places[0].asked.metric)) for x in table.entries])
+        scores = "" if all(place.asked.score for place in places) else f"own score is {own}"
+        measures = [x for place in places for x in table.columns[place].values()]
+        yield from table.describe_metric(measures, scores)
+    if any(place.asked.metric.endswith("auroc") for place in table.columns):
         yield "An AUROC is the same with the other class as positive."
 
 
-def _data(rows: list[MethodRow], oods: list[str]) -> Iterator[str]:
-    data, plan = rows[0].data, rows[0].plan
+def _data(entry: NetworkEntry, oods: list[str]) -> Iterator[str]:
+    data, train, plan = entry.data, entry.data.train, entry.plan
 
-    def sized(facts: Facts) -> str:
-        how = ", inverted" * facts.get("inverted", 0)
-        how += ", resized by nearest neighbour" * (facts.get("resampling") == "nearest")
-        return f"{rows[0].titled(facts['name'])} ({facts['rows']:,}{how})"
+    def sized(data_set: DataSet) -> str:
+        details = [f"{data_set.rows:,}"]
+        if data_set.inverted:
+            details.append("inverted")
+        if data_set.resampling == "nearest":
+            details.append("resized by nearest neighbour")
+        return f"{entry.titled(data_set.name)} ({', '.join(details)})"
 
-    held = f"{100 * plan.training['validation_share']:g}%"
+    held = f"{100 * plan.training.validation_share:g}%"
     yield (
-        f"Trained on {len(data['train']['classes'])} classes of {sized(data['train'])}, with "
-        f"{held} held out to choose the epoch by validation {plan.limits.stop_on}. Tested on "
-        f"{', '.join(map(sized, [data['test'], *(data['ood'][ood] for ood in oods)]))}."
+        f"Trained on {len(train.classes)} classes of {sized(train)}, with {held} held out to "
+        f"choose the epoch by validation {plan.limits.stop_on}. Tested on "
+        f"{', '.join(map(sized, [data.test, *(data.ood[ood] for ood in oods)]))}."
     )
-    if data["train"].get("shape", [])[1:]:
-        yield f"Images are {data['train']['shape'][-1]} px."
-    elif data["train"].get("backbone"):
-        yield f"The features are those of {data['train']['backbone']}."
-    if noise := plan.training["noise"]:
-        black, white = plan.training["pixel_range"]
-        clean = distinct(ood for ood in oods if ood in plan.testing["without_noise"])
-        scale = f", with pixels from {black:g} to {white:g}," * (len(data["train"]["shape"]) > 1)
+    if has_images := len(train.shape) > 1:
+        yield f"Images are {train.shape[-1]} px."
+    elif train.backbone:
+        yield f"The features are those of {train.backbone}."
+    if noise := plan.training.noise:
+        black, white = plan.training.pixel_range
+        clean = distinct(ood for ood in oods if ood in plan.testing.without_noise)
+        scale = f", with pixels from {black:g} to {white:g}," if has_images else ""
         yield (
             f"Gaussian noise of standard deviation {noise:g}{scale} is added in training and "
             f"testing{f', except to {clean}' if clean else ''}."
         )
+
+
+def _rate(training: Training) -> str:
+    rate = f"{training.learning_rate:g}"
+    if not training.decay_at:
+        return rate
+    return f"{rate}, times {training.decay:g} after epoch {distinct(training.decay_at)}"
+
+
+def _training(entries: list[NetworkEntry]) -> Iterator[str]:
     users = defaultdict(list)
-    for row in filter(lambda row: row.plan.outliers, rows):
-        users[row.plan.outliers].append(row.shown)
-    for outliers, labels in users.items():
-        yield f"OOD training data of {distinct(labels)}: {outliers}."
+    for entry in filter(lambda entry: entry.plan.outliers, entries):
+        users[entry.plan.outliers].append(entry.title)
+    for outliers, titles in users.items():
+        yield f"OOD training data of {distinct(titles)}: {outliers}."
+    shared = entries[0].plan.training
+    rates = commonest([(entry.title, _rate(entry.plan.training)) for entry in entries])
+    augmented = f"; augmented by {distinct(shared.augment)}" if shared.augment else ""
+    yield f"Adam at rate {rates}; batches of {shared.batch_size}{augmented}."
 
 
-def _rate(settings: Facts) -> str:
-    rate, epochs = f"{settings['learning_rate']:g}", distinct(settings.get("decay_at", ()))
-    return f"{rate}, times {settings['decay']:g} after epoch {epochs}" if epochs else rate
+def troubles(table: ResultTable[OverSeeds]) -> Iterator[str]:
+    yield from table.entries[0].data.cautions
+    for entry in table.entries:
+        for seed, (_, result) in entry.trained.items():
+            best = result.history[best_epoch(result.history, entry.plan.limits.stop_on) - 1]
+            if 1 - best.validation_accuracy >= 0.98 * (1 - entry.data.train.commonest_share):
+                yield f"{entry.title}, seed {seed}, is no better than a constant answer"
+        for column in (measure.column for measure in table.measures if measure.entry is entry):
+            if undefined := len(entry.trained) - entry.spread(column).n_seeds:
+                title = METRICS[column.metric].title
+                yield f"{title} of {entry.title} is undefined for {undefined} seed(s), left out"
 
 
-def _training(rows: list[MethodRow]) -> str:
-    settings = rows[0].plan.training
-    rates = captions.commonest((row.shown, _rate(row.plan.training)) for row in rows)
-    parts = [f"Adam at rate {rates}", f"batches of {settings['batch_size']}"]
-    if settings["augment"]:
-        parts.append(f"augmented by {distinct(settings['augment'])}")
-    return f"{'; '.join(parts)}."
-
-
-def troubles(row: MethodRow, columns: list[Column]) -> Iterator[str]:
-    for seed, (_, result) in row.trained.items():
-        best = result.history[best_epoch(result.history, row.plan.limits.stop_on) - 1]
-        if 1 - best.validation_accuracy >= 0.98 * (1 - row.data["train"]["commonest_share"]):
-            yield f"{row.shown}, seed {seed}, is no better than a constant answer"
-    for column in row.columns:
-        undefined = len(row.trained) - row.spread(column).n_seeds
-        if undefined and any((column.metric, column.shift) == (x.metric, x.shift) for x in columns):
-            title = METRICS[column.metric].title
-            yield f"{title} of {row.shown} is undefined for {undefined} seed(s), left out"
-
-
-def warnings(rows: list[MethodRow]) -> Iterator[str]:
-    yield from (note.rstrip(".") + "." for row in rows for note in row.notes)
-    yield from captions.describe_steps((r.shown, r.plan.testing.get("steps", [])) for r in rows)
-    if rows[0].plan.training["pretrained"]:
-        yield "Training began from pretrained weights, which may have seen the OOD classes."
-
-
-def notes(rows: list[MethodRow], columns: list[Column]) -> Iterator[str]:
+def notes(table: ResultTable[OverSeeds]) -> Iterator[str]:
     yield "The deviation has n - 1 in its denominator, and is absent for one seed."
-    yield from _metrics(rows, columns)
-    yield from _data(rows, list(dict.fromkeys(column.ood for column in columns if column.ood)))
-    yield _training(rows)
+    yield from _metrics(table)
+    yield from _data(table.entries[0], list(dict.fromkeys(x.ood for x in table.columns if x.ood)))
+    yield from _training(table.entries)

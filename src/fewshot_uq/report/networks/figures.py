@@ -10,10 +10,9 @@ from fewshot_uq.report.figures import style
 from fewshot_uq.report.figures.curves import ROC_LABELS, Curve, curves_plot, mean_roc
 from fewshot_uq.report.figures.dirichlet import MEASURES, density_figure, simplex_figure
 from fewshot_uq.report.figures.learning import learning_curves
-from fewshot_uq.report.figures.lines import Point
 from fewshot_uq.report.figures.severity import severity_plots
 from fewshot_uq.report.figures.style import COLOURS, Figure, Plot
-from fewshot_uq.report.networks.rows import MethodRow
+from fewshot_uq.report.networks.rows import NetworkEntry
 from fewshot_uq.report.networks.table import NetworkTable
 from fewshot_uq.results.samples import signed_score, stored_score
 
@@ -40,23 +39,23 @@ def _roc(arrays: Arrays, score: str, ood: str) -> Curve:
     return mean_roc([(np.arange(len(both)) < count, both)])
 
 
-def _roc_plots(table: NetworkTable, stored: dict[MethodRow, Arrays], ood: str) -> Iterator[Plot]:
+def _roc_plots(table: NetworkTable, stored: dict[NetworkEntry, Arrays], ood: str) -> Iterator[Plot]:
     """By the scores that the table shows: all in one plot if they are few, else one for each."""
     by_score = {
         asked: {
-            f"{row.shown}: {score}": _roc(arrays, score, ood)
-            for row, arrays in stored.items()
-            if stored_score(arrays, score := asked or row.plan.ood_score) is not None
+            f"{entry.title}: {score}": _roc(arrays, score, ood)
+            for entry, arrays in stored.items()
+            if stored_score(arrays, score := asked or entry.ood_score) is not None
         }
-        for asked in dict.fromkeys(column.score for column in table.columns if column.ood == ood)
+        for asked in dict.fromkeys(place.asked.score for place in table.columns if place.ood == ood)
     }
     if 0 < sum(map(len, by_score.values())) <= len(COLOURS):
         by_score = {"": {name: c for curves in by_score.values() for name, c in curves.items()}}
-    titled = table.rows[0].titled
+    titled = table.titled
     about = f"ROC against {titled(ood)}, in-distribution positive, for each method's first seed."
-    labels = ROC_LABELS | {"title": f"{titled(table.rows[0].plan.data)}; {titled(ood)}"}
+    labels = ROC_LABELS | {"title": f"{titled(table.entries[0].plan.data)}; {titled(ood)}"}
     for score, curves in by_score.items():
-        order = [f"{row.shown}: {score}" for row in stored] if score else list(curves)
+        order = [f"{entry.title}: {score}" for entry in stored] if score else list(curves)
         yield curves_plot(f"roc {ood} {score}", about, curves, order, **labels)
 
 
@@ -73,7 +72,8 @@ def _maps(title: str, arrays: Arrays) -> Figure:
     figure.suptitle(title, fontsize=8)
     first, *others = figure.subplots(1, 1 + len(names), sharex=True, sharey=True)
     grid, points, labels = arrays["grid.inputs"], arrays["points.inputs"], arrays["labels"]
-    side, (low, high) = round(len(grid) ** 0.5), (grid.min(), grid.max())
+    side = round(len(grid) ** 0.5)
+    low, high = grid.min(), grid.max()
     for label in np.unique(labels):
         shown = points[labels == label][:300].T
         first.scatter(*shown, s=1.5, color=COLOURS[label], linewidths=0)
@@ -93,55 +93,40 @@ def _maps(title: str, arrays: Arrays) -> Figure:
 
 
 def _of_one_method(
-    row: MethodRow, arrays: Arrays, oods: tuple[str, ...], kinds: Sequence[str]
+    entry: NetworkEntry, arrays: Arrays, oods: list[str], kinds: Sequence[str]
 ) -> Iterator[Plot]:
-    title, whose = (
-        f"{row.shown} on {row.titled(row.plan.data)}",
-        f"{row.shown}, seed {min(row.trained)}",
-    )
-    if "densities" in kinds and (
-        figure := _densities(title, arrays, {x: row.titled(x) for x in oods})
-    ):
-        yield Plot(f"densities {row.label}", f"Scores of {whose}, over the test data.", figure)
+    title = f"{entry.title} on {entry.titled(entry.plan.data)}"
+    whose = f"{entry.title}, seed {min(entry.trained)}"
+    titles = {ood: entry.titled(ood) for ood in oods}
+    if "densities" in kinds and (figure := _densities(title, arrays, titles)):
+        yield Plot(f"densities {entry.label}", f"Scores of {whose}, over the test data.", figure)
     if "maps" in kinds and "grid.inputs" in arrays:
         about = f"Uncertainty of {whose}, over the plane, in nats."
-        yield Plot(f"maps {row.label}", about, _maps(title, arrays))
+        yield Plot(f"maps {entry.label}", about, _maps(title, arrays))
     if "simplex" in kinds and "examples.alpha" in arrays:
         alphas = dict(zip(_EXAMPLES, arrays["examples.alpha"][:, [1, 2, 0]], strict=True))
         about = (
             f"The Dirichlet of {whose}, at three points of the map: its density (fourth root), "
             "mean and alpha. Left, right and top are the classes there."
         )
-        yield Plot(f"simplex {row.label}", about, simplex_figure(title, alphas))
-
-
-def _against_severity(table: NetworkTable) -> Iterator[Plot]:
-    cells = (
-        (f"{table.header(column)}, %", row.shown, column.shift, Point(*spread[:2]))
-        for column in table.columns
-        for row in table.rows
-        if (spread := table.spread(row, column))
-    )
-    titled, rows = table.rows[0].titled, [row.shown for row in table.rows]
-    shifts = {name: titled(name) for name in table.shifts}
-    for plot in severity_plots(cells, shifts, rows, titled(table.rows[0].plan.data)):
-        yield plot._replace(caption=f"{plot.caption} Bars: the standard deviation over seeds.")
+        yield Plot(f"simplex {entry.label}", about, simplex_figure(title, alphas))
 
 
 def network_plots(table: NetworkTable, kinds: Sequence[str]) -> Iterator[Plot]:
-    if table.shifts:
-        yield from _against_severity(table) if "shift" in kinds else ()
-        return
+    entries, first = table.entries, table.entries[0]
+    if "shift" in kinds:
+        labels = {place: f"{table.header(place)}, %" for place in table.columns}
+        rows = [entry.title for entry in entries]
+        for plot in severity_plots(table, labels, rows, table.titled(first.plan.data)):
+            yield plot._replace(caption=f"{plot.caption} Bars: the standard deviation over seeds.")
     if "learning" in kinds:
-        histories = {
-            row.shown: [x.result.history for x in row.trained.values()] for row in table.rows
-        }
-        figure = learning_curves(table.title, histories, table.rows[0].plan.limits.stop_on)
-        yield Plot(
-            "learning", "One line for each seed, marked at the epoch that is tested.", figure
-        )
-    scores = {row: row.first.arrays() for row in table.rows}
-    for ood in table.ood if "roc" in kinds else ():
-        yield from _roc_plots(table, scores, ood)
-    for row, arrays in scores.items():
-        yield from _of_one_method(row, arrays, table.ood, kinds)
+        histories = {x.title: [each.result.history for each in x.trained.values()] for x in entries}
+        about = "One line for each seed, marked at the epoch that is tested."
+        figure = learning_curves(table.title, histories, first.plan.limits.stop_on)
+        yield Plot("learning", about, figure)
+    scores = {entry: entry.first.arrays() for entry in entries}
+    if "roc" in kinds:
+        for ood in table.options.ood:
+            yield from _roc_plots(table, scores, ood)
+    for entry, arrays in scores.items():
+        yield from _of_one_method(entry, arrays, table.options.ood, kinds)

@@ -1,14 +1,14 @@
 """The figures that the two papers give for whole networks, in percent."""
 
 from fewshot_uq.metrics.catalogue import Column
-from fewshot_uq.report.networks.rows import MethodRow
+from fewshot_uq.report.networks.rows import NetworkEntry
 
 PRIOR_NETWORKS = "Malinin and Gales (NeurIPS 2018)"
 IEDL = "Deng et al. (ICML 2023, Table 3; mean of 5 runs)"
 
 # OOD AUROC of MNIST against Omniglot, by (method, noise).
 _ENTROPIES = ("entropy", "mutual_information", "differential_entropy")
-_OMNIGLOT = {
+_OMNIGLOT: dict[tuple[str, float], tuple[float, ...]] = {
     ("softmax", 0): (98.8,),
     ("softmax", 3): (58.4,),
     ("dropout", 0): (98.8, 99.3),
@@ -40,11 +40,11 @@ def _letters(name: str) -> str:
     return "".join(filter(str.isalnum, name.casefold().removeprefix("torchvision:")))
 
 
-def published_figure(row: MethodRow, column: Column) -> tuple[str, str] | None:
+def published_figure(entry: NetworkEntry, column: Column) -> tuple[str, str] | None:
     """A paper's figure as it prints it, and the paper, if it has one for data of these names."""
-    method, noise = row.plan.training["method"], row.plan.training["noise"]
-    is_their_scale = not noise or row.plan.training["pixel_range"] == [-1, 1]
-    pair = _letters(row.data["train"]["name"]), _letters(column.ood)
+    method, noise = entry.plan.training.method, entry.plan.training.noise
+    is_their_scale = not noise or entry.plan.training.pixel_range == [-1, 1]
+    pair = _letters(entry.data.train.name), _letters(column.ood)
     if column.metric == "ood_auroc" and pair == ("mnist", "omniglot") and is_their_scale:
         figures = dict(zip(_ENTROPIES, _OMNIGLOT.get((method, noise), ()), strict=False))
         return (f"{figures[column.score]:.1f}", PRIOR_NETWORKS) if column.score in figures else None
@@ -53,8 +53,3 @@ def published_figure(row: MethodRow, column: Column) -> tuple[str, str] | None:
         figures = dict(zip(("max_prob", "alpha0"), values, strict=False))
         return (f"{figures[column.score]:.2f}", IEDL) if column.score in figures else None
     return None
-
-
-def may_have_another_ratio(row: MethodRow, paper: str) -> bool:
-    """The I-EDL paper's code gives its figures for EDL and I-EDL, and none of the others."""
-    return paper == IEDL and row.plan.training["method"] not in ("edl", "iedl")

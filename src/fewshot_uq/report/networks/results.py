@@ -2,29 +2,38 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from copy import copy
 from typing import Any
 
 import pandas as pd
 
-from fewshot_uq.config.networks import OodSource
 from fewshot_uq.config.report import NetworkSelection
 from fewshot_uq.config.specs import MethodSpec
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, OF_SHIFTS, Column
-from fewshot_uq.report.names import require_known, shifts_meant, stored_name, titles
-from fewshot_uq.report.networks.rows import MethodRow
+from fewshot_uq.report.entries import Asked
+from fewshot_uq.report.names import require_known, stored_name
+from fewshot_uq.report.networks.rows import NetworkEntry, OverSeeds
 from fewshot_uq.report.networks.table import NetworkTable
 from fewshot_uq.report.results import Origin, Report
-from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.report.selection import Selected
 from fewshot_uq.training.history import best_epoch
 
 
-def _names(column: Column) -> tuple[str, str]:
-    return column.metric, f"{column.metric}:{column.score}"
-
-
-def _metric(name: str) -> str:
-    return name.partition(":")[0]
+def _table(
+    selected: Selected, entries: list[NetworkEntry], metrics: list[str], shifts: list[str]
+) -> NetworkTable:
+    first = entries[0]
+    names = first.plan.training.network, first.plan.data
+    title = " on ".join(map(first.titled, names))
+    oods = [name for name in selected.options.ood or first.oods if name in first.oods]
+    return NetworkTable(
+        title=f"{title}, under shift" if shifts else title,
+        stem=" on ".join(names),
+        entries=entries,
+        measures=[OverSeeds(*found) for found in selected.measures(entries, metrics, shifts)],
+        options=selected.options.model_copy(update={"metrics": metrics, "ood": oods}),
+        shifts=shifts,
+    )
 
 
 class NetworkResults(Report):
@@ -33,91 +42,59 @@ class NetworkResults(Report):
     _selection_model, _page_title = NetworkSelection, "Whole-network report"
     _figure_kinds = ("learning", "roc", "densities", "maps", "simplex", "shift")
 
-    def __init__(self, rows: Sequence[MethodRow]) -> None:
-        self._rows = rows
+    def __init__(self, entries: Sequence[NetworkEntry]) -> None:
+        self._entries = entries
 
-    def _selected(self, selection: dict[str, Any]) -> tuple[list[MethodRow], NetworkSelection]:
-        options, known = self._options(selection), [row.label for row in self._rows]
+    def _selected(self, selection: dict[str, Any]) -> Selected[NetworkEntry]:
+        options = self._options(selection)
+        known = [entry.label for entry in self._entries]
         labels = [stored_name(method, known, MethodSpec) for method in options.methods] or known
         require_known(labels, known, "method")
-        rows = [row for label in dict.fromkeys(labels) for row in self._rows if row.label == label]
-        for row in rows:
-            if row.unfinished:
-                raise InputError(
-                    f"{row.folder} is unfinished: {row.unfinished[0]} is not done. Repeat the "
-                    "experiment's command, or pick finished methods with --methods."
-                )
-        columns = [column for row in rows for column in row.columns]
-        oods = [column.ood for column in columns if column.ood]
-        require_known(
-            ood := tuple(stored_name(x, oods, OodSource) for x in options.ood), oods, "OOD set"
-        )
-        require_known(options.metrics, [name for c in columns for name in _names(c)], "metric")
-        return rows, options.model_copy(update={"ood": ood})
+        entries = [copy(entry) for entry in self._entries if entry.label in labels]
+        for entry in entries:
+            entry.require_finished()
+        return Selected(sorted(entries, key=lambda entry: labels.index(entry.label)), options)
 
-    def _shifts(self, options: NetworkSelection) -> list[str]:
-        return shifts_meant(options.shift, (x for row in self._rows for x in row.shifts))
-
-    def _tables(self, selection: dict[str, Any]) -> list[NetworkTable]:
-        (rows, options), groups = self._selected(selection), defaultdict(list)
-        usual = {name: title for row in self._rows for name, title in row.usual_titles.items()}
-        found = titles(usual, options.rename)
-        for row in (replace(row, titles=found) for row in rows):
-            groups[row.plan.setup, row.plan.data, row.plan.training["noise"]].append(row)
+    def _tables_of(self, selected: Selected[NetworkEntry]) -> list[NetworkTable]:
+        selected.give_titles(name for entry in self._entries for name in entry.usual_titles())
+        groups = defaultdict(list)
+        for entry in selected.entries:
+            groups[entry.plan.setup, entry.plan.data, entry.plan.training.noise].append(entry)
         tables = []
-        for members in groups.values():
-            config, oods = members[0].record.config, members[0].data["ood"]
-            asked = options.metrics or tuple(config["metrics"])
-            table = NetworkTable(
-                members,
-                tuple(x for x in asked or HEADLINE if _metric(x) not in OF_SHIFTS),
-                tuple(ood for ood in options.ood or oods if ood in oods),
-                config["show_published"] if options.published is None else options.published,
-                options,
-            )
-            tables += [table] if table.metrics else []
-            shifts = tuple(x for x in self._shifts(options) if x in members[0].shifts)
-            named = options.metrics or ("accuracy", "ece", *OF_SHIFTS)
-            if shifts and (metrics := tuple(x for x in named if not METRICS[_metric(x)].is_ood)):
-                tables.append(replace(table, metrics=metrics, shifts=shifts))
-        if not tables:
-            raise InputError("These metrics are of shifted images. Choose a --shift.")
+        for entries in groups.values():
+            named = selected.options.metrics or entries[0].record.config.metrics or HEADLINE
+            if metrics := [x for x in named if Asked.parse(x).metric not in OF_SHIFTS]:
+                tables.append(_table(selected, entries, metrics, []))
+            named = selected.options.metrics or ("accuracy", "ece", *OF_SHIFTS)
+            metrics = [x for x in named if not METRICS[Asked.parse(x).metric].is_ood]
+            if metrics and (shifts := [x for x in selected.shifts if x in entries[0].shifts]):
+                tables.append(_table(selected, entries, metrics, shifts))
         return tables
 
-    def _plots(self, table: NetworkTable, kinds: Sequence[str]) -> Iterator[Any]:
-        from fewshot_uq.report.networks.figures import network_plots
-
-        return network_plots(table, kinds)
-
     def _origins(self, tables: Sequence[NetworkTable]) -> Iterator[Origin]:
-        for folder, row in {row.folder: row for table in tables for row in table.rows}.items():
-            lines = {"Data": "{name}, fingerprint {fingerprint}".format(**row.data["train"])}
-            yield Origin(
-                folder.absolute().name, lines, row.first.result.environment, row.record.as_json()
-            )
+        for folder, entry in {x.folder: x for table in tables for x in table.entries}.items():
+            lines = {"Data": f"{entry.data.train.name}, fingerprint {entry.data.train.fingerprint}"}
+            machine = entry.first.result.environment
+            yield Origin(folder.absolute().name, lines, machine, entry.record.as_json())
 
-    def _cells(
-        self, selection: dict[str, Any]
-    ) -> Iterator[tuple[MethodRow, Column, dict[str, Any]]]:
-        rows, options = self._selected(selection)
-        shifts = {"", *self._shifts(options)}
-        for row in rows:
-            names = {"network": row.plan.training["network"], "data": row.plan.data}
-            names["noise"] = row.plan.training["noise"]
-            for column in (x for x in row.columns if x.shift in shifts):
-                is_asked = not options.metrics or set(_names(column)) & set(options.metrics)
-                if is_asked and (not options.ood or column.ood in ("", *options.ood)):
-                    yield row, column, names | {"method": row.label} | column._asdict()
+    def _listed(self, selection: dict[str, Any]) -> Iterator[tuple[NetworkEntry, Column, Any]]:
+        """With the first columns of their rows in a data frame."""
+        selected = self._selected(selection)
+        for entry in selected.entries:
+            training = entry.plan.training
+            names = {"network": training.network, "data": entry.plan.data, "noise": training.noise}
+            for column in filter(selected.lists, entry.columns):
+                yield entry, column, names | {"method": entry.label} | column._asdict()
 
     def to_dataframe(self, **selection: Any) -> pd.DataFrame:
         """The rows of `summary.csv`: means and standard deviations over seeds, in percent."""
         return pd.DataFrame(
             keys
-            | row.spread(column)._asdict()
-            | {"headline": column.is_headline(row.own_score(column.metric))}
+            | entry.spread(column)._asdict()
+            | {"headline": column.is_headline(entry.own_score(column.metric))}
             | METRICS[column.metric].direction
-            | {"most_epochs": row.plan.limits.epochs, "note": " ".join(row.notes)}
-            for row, column, keys in self._cells(selection)
+            | {"most_epochs": entry.plan.limits.epochs, "note": " ".join(entry.notes)}
+            for entry, column, keys in self._listed(selection)
         )
 
     def per_seed(self, **selection: Any) -> pd.DataFrame:
@@ -125,7 +102,7 @@ class NetworkResults(Report):
         return pd.DataFrame(
             keys
             | {"seed": seed, "value": 100 * result.by_column[column], "epochs": len(result.history)}
-            | {"best_epoch": best_epoch(result.history, row.plan.limits.stop_on)}
-            for row, column, keys in self._cells(selection)
-            for seed, (_, result) in row.trained.items()
+            | {"best_epoch": best_epoch(result.history, entry.plan.limits.stop_on)}
+            for entry, column, keys in self._listed(selection)
+            for seed, (_, result) in entry.trained.items()
         )

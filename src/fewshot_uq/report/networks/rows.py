@@ -1,6 +1,5 @@
 """Reading whole-network folders: each method with its trained networks, joined over folders."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewshot_uq.metrics.catalogue import Column, own_score
+from fewshot_uq.metrics.catalogue import Column
+from fewshot_uq.report.entries import Entry, Measure, Point, told_apart
 from fewshot_uq.report.names import data_title, method_title, shift_title
 from fewshot_uq.results import networks as stored
 from fewshot_uq.results.statistics import Spread, spread
 from fewshot_uq.runtime.errors import InputError, first_line
-from fewshot_uq.runtime.stored import Facts
 
 
 class Trained(NamedTuple):
@@ -32,55 +31,21 @@ class Trained(NamedTuple):
             ) from error
 
 
-@dataclass(eq=False)
-class MethodRow:
+@dataclass(eq=False, kw_only=True)
+class NetworkEntry(Entry):
     plan: stored.Row
     record: stored.NetworkRecord
-    folder: Path
-    label: str
     trained: dict[int, Trained] = field(default_factory=dict)  # by seed
     planned: set[int] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
-    titles: dict[str, str] = field(default_factory=dict)  # what a table calls each name
-
-    def titled(self, name: str) -> str:
-        return self.titles.get(name, name)
-
-    @property
-    def shown(self) -> str:
-        return self.titled(self.label)
-
-    @property
-    def usual_titles(self) -> dict[str, str]:
-        sets = [
-            self.plan.data,
-            self.data["train"]["name"],
-            self.data["test"]["name"],
-            *self.data["ood"],
-        ]
-        network, method = self.plan.training["network"], self.plan.training["method"]
-        return {x: data_title(x) for x in sets} | {
-            **{name: shift_title(name) for name in self.shifts},
-            network: network,
-            self.label: method_title(self.label, method),
-        }
-
-    @property
-    def data(self) -> Facts:
-        return self.record.data[self.plan.data]
-
-    @property
-    def shifts(self) -> list[str]:
-        return list(self.plan.testing.get("shift", ()))
 
     @property
     def title(self) -> str:
-        return f"{self.plan.training['network']} on {self.plan.data}"
+        return self.titled(self.label)
 
     @property
-    def unfinished(self) -> list[stored.Key]:
-        seeds = sorted(self.planned - self.trained.keys())
-        return [stored.Key(self.plan.data, self.label, seed) for seed in seeds]
+    def data(self) -> stored.DataSets:
+        return self.record.data[self.plan.data]
 
     @property
     def first(self) -> Trained:
@@ -90,8 +55,18 @@ class MethodRow:
     def columns(self) -> list[Column]:
         return list(self.first.result.by_column)
 
-    def own_score(self, metric: str) -> str:
-        return own_score(metric, self.plan.confidence_score, self.plan.ood_score)
+    def usual_titles(self) -> dict[str, str]:
+        training = self.plan.training
+        sets = [self.plan.data, self.data.train.name, self.data.test.name, *self.oods]
+        return (
+            {name: data_title(name) for name in sets}
+            | {name: shift_title(name) for name in self.shifts}
+            | {training.network: training.network}
+            | {self.label: method_title(self.label, training.method)}
+        )
+
+    def ood_counts(self, ood: str) -> tuple[int, int]:
+        return self.data.test.rows, self.data.ood[ood].rows
 
     def spread(self, column: Column) -> Spread:
         return spread([100 * each.result.by_column[column] for each in self.trained.values()])
@@ -105,19 +80,43 @@ class MethodRow:
             if result := stored.finished_result(plan, folder):  # a repeated seed counts once
                 self.trained.setdefault(key.seed, Trained(folder, result))
 
+    def require_finished(self) -> None:
+        if seeds := self.planned - self.trained.keys():
+            raise InputError(
+                f"{self.folder} is unfinished: {stored.Key(self.plan.data, self.label, min(seeds))}"
+                " is not done. Repeat the experiment's command, or pick finished methods with "
+                "--methods."
+            )
 
-def join_folders(folders: Sequence[Path]) -> list[MethodRow]:
-    rows: dict[str, MethodRow] = {}
+
+class OverSeeds(Measure[NetworkEntry]):
+    @property
+    def point(self) -> Point:
+        return Point(*self.entry.spread(self.column)[:2])
+
+
+def join_folders(folders: Sequence[Path]) -> list[NetworkEntry]:
+    joined: dict[str, NetworkEntry] = {}
     for folder in folders:
         record = stored.NetworkRecord.of(folder)
         for plan in record.rows:
-            row = MethodRow(plan, record, folder, plan.method)
-            row = rows.setdefault(plan.model_dump_json(exclude={"seeds", "note"}), row)
-            row.add_networks(plan, folder)
-    uses = Counter((row.title, row.label) for row in rows.values())
-    names = {folder.absolute().name for folder in folders}
-    for row in rows.values():
-        if uses[row.title, row.label] > 1:
-            where = row.folder.absolute().name if len(names) == len(folders) else row.folder
-            row.label += f" [{where}]"
-    return list(rows.values())
+            entry = NetworkEntry(
+                folder=folder,
+                label=plan.method,
+                confidence_score=plan.confidence_score,
+                ood_score=plan.ood_score,
+                oods=list(plan.testing.ood),
+                shifts=list(plan.testing.shift),
+                steps=plan.testing.steps,
+                shows_published=record.config.show_published,
+                plan=plan,
+                record=record,
+            )
+            entry = joined.setdefault(plan.model_dump_json(exclude={"seeds", "note"}), entry)
+            entry.add_networks(plan, folder)
+    entries = list(joined.values())
+    scopes = [(x.plan.training.network, x.plan.data) for x in entries]
+    labels = told_apart(entries, [x.label for x in entries], scopes, lambda same: len(same) > 1)
+    for entry, label in zip(entries, labels, strict=True):
+        entry.label = label
+    return entries

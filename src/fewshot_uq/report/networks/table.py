@@ -1,24 +1,17 @@
 """Methods on the same data as one table: means and standard deviations over seeds."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, partial
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from fewshot_uq.config.report import Selection
-from fewshot_uq.metrics.catalogue import METRICS, Column
-from fewshot_uq.report.captions import distinct
-from fewshot_uq.report.layout import Block, Figure, Group, Table
-from fewshot_uq.report.names import method_title
+from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.report.entries import Asked
+from fewshot_uq.report.layout import Block, Figure, Group
+from fewshot_uq.report.names import distinct
 from fewshot_uq.report.networks import caption
-from fewshot_uq.report.networks.published import (
-    RATIO_CAVEAT,
-    may_have_another_ratio,
-    published_figure,
-)
-from fewshot_uq.report.networks.rows import MethodRow
-from fewshot_uq.results.statistics import Spread
-from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.report.networks.published import IEDL, RATIO_CAVEAT, published_figure
+from fewshot_uq.report.networks.rows import OverSeeds
+from fewshot_uq.report.table import Place, Quote, ResultTable, describe_steps
 
 _SHORT_SCORES = {
     "mutual_information": "mutual inf.",
@@ -29,114 +22,84 @@ _SHORT_SCORES = {
 _TRAINING = Group("Training", ["Seeds", "Epochs"], room=1, is_aside=True)
 
 
-def _resolved(row: MethodRow, column: Column) -> Column:
-    """An empty score stands for the method's own."""
-    return column._replace(score=column.score or row.own_score(column.metric))
+class NetworkTable(ResultTable[OverSeeds]):
+    """Of one set-up and one data set. Nothing is marked as best: a few seeds cannot tell."""
 
+    row_title = "Method"
 
-@dataclass
-class NetworkTable(Table):
-    """Nothing is marked as best: a few seeds cannot tell."""
+    def row_of(self, measure: OverSeeds) -> str:
+        return measure.entry.title
 
-    rows: list[MethodRow]  # of one set-up and one data set
-    metrics: tuple[str, ...]
-    ood: tuple[str, ...]
-    shows_published: bool
-    options: Selection
-    shifts: tuple[str, ...] = ()  # those that stand beside the clean test images
+    def place_of(self, measure: OverSeeds) -> Place:
+        return Place(measure.asked, measure.column.ood, measure.column.shift)
 
-    def __post_init__(self) -> None:
-        first = self.rows[0]
-        self.title = " on ".join(
-            map(first.titled, [first.plan.training["network"], first.plan.data])
+    def order(self, measure: OverSeeds) -> tuple[int, ...]:
+        """By shift, metric, OOD set and then score."""
+        asked = list(map(Asked.parse, self.options.metrics))
+        return (
+            ["", *self.shifts].index(measure.column.shift),
+            [x.metric for x in asked].index(measure.asked.metric),
+            ["", *self.options.ood].index(measure.column.ood),
+            asked.index(measure.asked),
         )
-        self.title += ", under shift" * bool(self.shifts)
-        self.stem, self.row_title = first.title, "Method"
-        if len({row.shown for row in self.rows}) < len(self.rows):
-            raise InputError("--rename gives two methods one title.")
 
-    @cached_property
-    def columns(self) -> list[Column]:
-        """Those that some method has: by shift, metric, OOD set and then score."""
-        asked = [metric.partition(":")[::2] for metric in dict.fromkeys(self.metrics)]
-        columns = (
-            Column(metric, score, ood, shift)
-            for shift in ("", *self.shifts)
-            for metric in dict.fromkeys(metric for metric, _ in asked)
-            for ood in (self.ood if METRICS[metric].is_ood else [""])
-            for score in (score for other, score in asked if other == metric)
-        )
-        return [c for c in columns if any(_resolved(row, c) in row.columns for row in self.rows)]
+    def find_quotes(self) -> Iterator[Quote]:
+        for x in self.measures:
+            if found := published_figure(x.entry, x.column):
+                figure, paper = found
+                yield Quote(x.entry.plan.training.method, self.place_of(x), Figure(figure), paper)
 
-    def spread(self, row: MethodRow, column: Column) -> Spread | None:
-        return row.spread(own) if (own := _resolved(row, column)) in row.columns else None
-
-    def _measured(self, row: MethodRow, column: Column | str) -> Figure:
-        if isinstance(column, Column):
-            return self.figure(*found[:2]) if (found := self.spread(row, column)) else Figure()
-        epochs = sorted({len(each.result.history) for each in row.trained.values()})
-        span = f"{epochs[0]}" + f" to {epochs[-1]}" * (len(epochs) > 1)
-        return Figure(str(len(row.trained)) if column == "Seeds" else span)
-
-    def _group_title(self, column: Column) -> str:
-        if self.shifts:
-            return self.rows[0].titled(column.shift) if column.shift else "Clean"
-        metric = METRICS[column.metric]
-        title = (
-            ", ".join(filter(None, [metric.title, self.rows[0].titled(column.ood)])) + metric.arrow
-        )
-        return title if metric.positive else "Test"
-
-    def _published(self, row: MethodRow, column: Column | str) -> tuple[str, str] | None:
-        if isinstance(column, str) or not self.shows_published:
-            return None
-        return published_figure(row, _resolved(row, column))
-
-    def _published_figure(self, row: MethodRow, column: Column | str) -> Figure:
-        return Figure(found[0]) if (found := self._published(row, column)) else Figure()
+    def _group_title(self, place: Place) -> str:
+        metric = METRICS[place.asked.metric]
+        title = ", ".join(filter(None, [metric.title, self.titled(place.ood)])) + metric.arrow
+        return self.shift_title(place) or (title if metric.positive else "Test")
 
     def groups(self) -> list[Group]:
         by_title = itertools.groupby(self.columns, self._group_title)
         groups = [Group(title, list(members)) for title, members in by_title]
         return groups if self.shifts else [_TRAINING, *groups]
 
-    def header(self, column: Column | str) -> str:
+    def header(self, column: Place | str) -> str:
         if isinstance(column, str):
             return column
-        metric, score = METRICS[column.metric], _SHORT_SCORES.get(column.score, column.score)
-        if self.shifts:
-            return metric.title + f" ({score})" * bool(score) + metric.arrow
-        return (score or "own score") if metric.positive else metric.title + metric.arrow
+        metric = METRICS[column.asked.metric]
+        score = _SHORT_SCORES.get(column.asked.score, column.asked.score)
+        if metric.positive and not self.shifts:  # the group's title names the metric
+            return score or "own score"
+        return self.heading(column, score) + metric.arrow
 
     def blocks(self) -> list[Block]:
-        by_method = {row.plan.training["method"]: row for row in self.rows}
-        return [
-            {row.shown: partial(self._measured, row) for row in self.rows},
-            {
-                f"{method_title(name, name)} ‡": partial(self._published_figure, row)
-                for name, row in by_method.items()
-            },
-        ]
+        rows: Block = {}
+        for entry in self.entries:
+            epochs = [len(each.result.history) for each in entry.trained.values()]
+            span = distinct([min(epochs), max(epochs)], " to ")
+            rows[entry.title] = {"Seeds": Figure(str(len(epochs))), "Epochs": Figure(span)}
+        for place, column in self.columns.items():
+            for row, measure in column.items():
+                rows[row][place] = self.figure(*measure.point[:2])
+        return [rows, self.published_rows()]
 
     def summary(self, marks: tuple[str, str]) -> str:
         return "Percent; mean ± standard deviation over seeds, which is no confidence interval."
 
-    def notes(self) -> Iterator[str]:
-        return caption.notes(self.rows, self.columns)
+    notes = caption.notes
+    troubles = caption.troubles
 
     def warnings(self) -> Iterator[str]:
-        yield from caption.warnings(self.rows)
-        shown = {f"{column.metric}:{column.score}".rstrip(":") for column in self.columns}
-        if absent := distinct(metric for metric in self.metrics if metric not in shown):
+        yield from (note.rstrip(".") + "." for entry in self.entries for note in entry.notes)
+        yield from describe_steps([(entry.title, entry.steps) for entry in self.entries])
+        if self.entries[0].plan.training.pretrained:
+            yield "Training began from pretrained weights, which may have seen the OOD classes."
+        shown = {place.asked for place in self.columns}
+        if absent := distinct(x for x in self.options.metrics if Asked.parse(x) not in shown):
             yield f"No method here has {absent}."
-        cells = itertools.product(self.rows, self.columns)
-        cited = [(row, found[1]) for row, c in cells if (found := self._published(row, c))]
-        if papers := distinct((paper for _, paper in cited), " and "):
+        if papers := distinct((quote.paper for quote in self.quotes), " and "):
             yield f"‡ Published by {papers}, from their own training."
-        if any(may_have_another_ratio(row, paper) for row, paper in cited):
+        # The I-EDL paper's code gives its figures for EDL and I-EDL, and none of the others.
+        if any(x.paper == IEDL and x.method not in ("edl", "iedl") for x in self.quotes):
             yield RATIO_CAVEAT
 
-    def troubles(self) -> Iterator[str]:
-        yield from self.rows[0].data.get("cautions", ())
-        for row in self.rows:
-            yield from caption.troubles(row, self.columns)
+    def plots(self, kinds: Sequence[str]) -> Iterator[Any]:
+        from fewshot_uq.report.networks.figures import network_plots
+
+        return network_plots(self, kinds)
