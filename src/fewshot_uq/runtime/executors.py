@@ -5,7 +5,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Protocol, Self, TypeVar
 from unittest import mock
 
@@ -29,19 +29,36 @@ class Work(Protocol[Job, Result]):
 
 
 @contextmanager
-def _exact_arithmetic() -> Iterator[None]:
-    """Turns TF32 off, which would break parity, and hands the thread count back afterwards."""
-    threads, matmul = torch.get_num_threads(), torch.backends.cuda.matmul
-    name, exact = (
-        ("fp32_precision", "ieee") if hasattr(matmul, "fp32_precision") else ("allow_tf32", False)
-    )
-    before = getattr(matmul, name)
-    setattr(matmul, name, exact)
+def _kernels_restored() -> Iterator[list[Any]]:
+    """Since torch 2.9, each kind of kernel has a precision of its own."""
+    backends = torch.backends.cuda, torch.backends.cudnn, torch.backends.mkldnn
+    kernels = [getattr(x, kind, None) for x in backends for kind in ("matmul", "conv", "rnn")]
+    before = {x: x.fp32_precision for x in kernels if x and hasattr(x, "fp32_precision")}
     try:
-        yield
+        yield list(before)
     finally:
-        setattr(matmul, name, before)
-        torch.set_num_threads(threads)
+        for kernel, precision in before.items():
+            kernel.fp32_precision = "none"  # follows its backend's setting again, if it did
+            if kernel.fp32_precision != precision:
+                kernel.fp32_precision = precision
+
+
+@contextmanager
+def exact_arithmetic() -> Iterator[None]:
+    """Float32 without TF32 or bfloat16, on any device. Restores precision and thread count."""
+    cudnn = torch.backends.cudnn
+    with _kernels_restored() as kernels, ExitStack() as undo:
+        undo.callback(torch.set_num_threads, torch.get_num_threads())
+        # The older switches must agree. Torch refuses to read one that the caller has overridden.
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+            torch.set_float32_matmul_precision("highest")
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+            cudnn.allow_tf32 = False
+        for kernel in kernels:
+            kernel.fp32_precision = "ieee"
+        yield
 
 
 class Executor:
@@ -61,7 +78,7 @@ class Executor:
     ) -> Generator[Result, None, None]:
         """The results in the order of the jobs."""
         threads = torch.get_num_threads() if device.type == "cpu" else 1
-        with _exact_arithmetic():
+        with exact_arithmetic():
             yield from ordered_map(work.to(device), jobs, threads, lambda: torch.set_num_threads(1))
 
 
@@ -72,7 +89,7 @@ def _fetched(reference: Any, device: torch.device) -> Any:
 
 def _do_on_worker(references: list[Any], device: torch.device, job: Any) -> Any:
     torch.set_num_threads(1)
-    with _exact_arithmetic():
+    with exact_arithmetic():
         return _fetched(references[0], device)(job)
 
 
@@ -86,7 +103,8 @@ class RayExecutor(Executor):
 
     def device(self, name: str) -> torch.device:
         has_gpus = self.ray.cluster_resources().get("GPU", 0) > 0
-        if name not in ("auto", "cpu", *["cuda"] * has_gpus):
+        names = ("auto", "cpu", "cuda") if has_gpus else ("auto", "cpu")
+        if name not in names:
             raise InputError(f"This Ray cluster has no device '{name}'. Use --device auto.")
         return torch.device("cuda" if has_gpus and name != "cpu" else "cpu")
 
