@@ -1,5 +1,6 @@
 """Downloads, against a server on loopback."""
 
+import gzip
 import hashlib
 import http.server
 import io
@@ -59,7 +60,13 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_response(429)
             self.send_header("Retry-After", "7" if manner == "busy" else "3600")
             return self.end_headers()
+        if manner.startswith("wait=") and len(self.server.requests) == 1:
+            self.send_response(503)
+            self.send_header("Retry-After", manner.removeprefix("wait="))
+            return self.end_headers()
         content = self.server.files[name]
+        if manner == "compresses":
+            content = gzip.compress(content)
         if manner == "missing" or start >= len(content) or (manner == "dies" and start):
             return self.send_error(416 if start >= len(content) else 404)
         body = {"page": b"<html>Sign in</html>", "wrong": content[::-1]}.get(manner, content)[
@@ -67,6 +74,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         ]
         self.send_response(206 if start else 200)
         self.send_header("Content-Type", "text/html" if manner == "page" else "application/gzip")
+        if manner in ("compresses", "says-gzip"):
+            self.send_header("Content-Encoding", "gzip")
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body[:200_000] if manner in ("cut", "dies") else body)
@@ -123,6 +132,33 @@ def test_a_busy_server_is_waited_for_within_reason(server, monkeypatch):
     assert cub_classes() == BIRDS[1:]
     assert waits == [7]
     assert server.agent.startswith("fewshot-uq/")
+
+
+@pytest.mark.parametrize(("asked", "waited"), [("1.5", [1.5]), ("soon", [])])
+def test_a_wait_that_is_no_whole_number(server, monkeypatch, asked, waited):
+    monkeypatch.setattr("time.sleep", (waits := []).append)
+    server.use(f"wait={asked}")
+    assert cub_classes() == BIRDS[1:]
+    assert waits == waited
+
+
+@pytest.mark.parametrize("manner", ["says-gzip", "compresses"])
+def test_a_file_that_is_said_to_be_encoded_arrives_as_published(server, cache, manner):
+    server.use(manner)
+    assert cub_classes() == BIRDS[1:]
+    assert (cache / "downloads" / CUB).read_bytes() == ARCHIVE
+
+
+def test_a_failure_of_tls_is_named(server, monkeypatch):
+    """The server answers a handshake in plain text."""
+    monkeypatch.setattr(
+        Handler,
+        "handle",
+        lambda self: self.rfile.read1() and self.wfile.write(b"HTTP/1.0 400 No\r\n\r\n"),
+    )
+    monkeypatch.setenv("FEWSHOT_UQ_MIRRORS", f"https://127.0.0.1:{server.server_port}/good")
+    with pytest.raises(InputError, match="TLS failed"):
+        cub_classes()
 
 
 @pytest.mark.parametrize("later", ["good", "no-range"])

@@ -30,7 +30,8 @@ class _Member(NamedTuple):
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
     for member in archive.infolist():
-        name, declares_utf8 = member.filename, member.flag_bits & 0x800
+        name = member.filename
+        declares_utf8 = member.flag_bits & 0x800
         if not declares_utf8:
             with suppress(UnicodeError):  # macOS writes UTF-8 without saying so
                 name = name.encode("cp437").decode()
@@ -51,7 +52,8 @@ def _tar_members(archive: tarfile.TarFile) -> Iterator[_Member]:
 
 def _checked(members: Iterator[_Member], path: Path) -> list[_Member]:
     """All the members, vetted before any is written."""
-    room, accepted = max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size), []
+    room = max(FREE_BYTES, MAX_EXPANSION * path.stat().st_size)
+    accepted = []
     for member in members:
         name = PureWindowsPath(member.name)  # reads both kinds of slash, and drives
         if name.anchor or ".." in name.parts:
@@ -67,6 +69,7 @@ def _checked(members: Iterator[_Member], path: Path) -> list[_Member]:
 
 
 def _extract(members: list[_Member], folder: Path) -> None:
+    """Not `extractall`: it has no filter before Python 3.11.4, and keeps backslashes in names."""
     with progress_bar("Unpacking", len(members), "file") as bar:
         for member in members:
             target = folder.joinpath(*PureWindowsPath(member.name).parts)
