@@ -7,7 +7,7 @@ import pytest
 import scipy.io
 import torchvision
 from forms import assert_holds, opened
-from helpers import network_arrays, pictures, train_networks, write_folders
+from helpers import encoded, network_arrays, pictures, train_networks, write_folders
 
 from fewshot_uq import InputError
 
@@ -61,6 +61,42 @@ def test_a_set_that_takes_a_splits_name(tmp_path):
     assert_holds(opened("svhn@train", tmp_path), {"3": RGB})
     with pytest.raises(InputError, match="no val split"):
         opened("svhn@val", tmp_path)
+
+
+def test_a_split_without_labels_gives_way_to_val(tmp_path, monkeypatch):
+    monkeypatch.setattr(torchvision.datasets.Places365, "_check_integrity", lambda *_: True)
+    (tmp_path / "categories_places365.txt").write_text("alley 0\nbeach 1\n")
+    (tmp_path / "places365_test.txt").write_text("0.png\n1.png\n")
+    (tmp_path / "places365_val.txt").write_text("0.png 0\n1.png 1\n")
+    (tmp_path / "val_large").mkdir()
+    for n in range(2):
+        (tmp_path / "val_large" / f"{n}.png").write_bytes(encoded(RGB[n]))
+    pool = opened("torchvision:Places365", tmp_path)
+    assert_holds(pool, {"alley": RGB[:1], "beach": RGB[1:2]})
+    assert "val images" in pool.split
+    with pytest.raises(InputError, match="with labels"):
+        opened("torchvision:Places365(split=test)", tmp_path)
+
+
+def test_lsun_gives_the_images_that_it_is_said_to(tmp_path, monkeypatch):
+    def database(root, transform):
+        return [(RGB[int(root.endswith("_val_lmdb"))], None)]
+
+    monkeypatch.setattr(torchvision.datasets.lsun, "LSUNClass", database)
+    for source, image, words in [
+        ("LSUN", RGB[1], "val images"),
+        ("LSUN@train", RGB[0], "training images"),
+        ("LSUN(classes=train)", RGB[0], "train images"),
+    ]:
+        pool = opened(f"torchvision:{source}", tmp_path)
+        np.testing.assert_array_equal(pool.items[0].fetch(), image)
+        assert words in pool.split
+        assert pool.classes[0].startswith("bedroom")
+
+
+def test_a_set_that_cannot_be_downloaded_names_its_missing_file(tmp_path):
+    with pytest.raises(InputError, match=r"test\.csv not found.*--data-root"):
+        opened("torchvision:FER2013", tmp_path)
 
 
 def test_omniglot_is_split_by_class_in_the_order_of_names(tmp_path):

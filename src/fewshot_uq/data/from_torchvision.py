@@ -1,7 +1,6 @@
 """torchvision's data sets, whose ways of naming a split differ."""
 
 import inspect
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,22 +19,38 @@ _WORDS = {  # for each of our splits, in order of preference
 }
 
 
-def _ways_to_ask(kind: Any, split: str, given: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    parameters = inspect.signature(kind.__init__).parameters
-    takes = {name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters}
-    if "split" in parameters and "split" not in given and "train" not in takes:
-        yield from (given | {"split": word} for word in _WORDS[split])
-    elif switch := next((name for name in ("train", "background") if name in takes), None):
-        yield from [given | {switch: split == "base"}] * (split != "val")
-    elif split == "test":  # it has no splits, and is tested whole
-        yield given
+def _keywords(kind: Any) -> set[str]:
+    return {name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters}
+
+
+def _ways_to_ask(kind: Any, split: str, given: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:
+    """Arguments that may give the split, each with the word for those images."""
+    own = inspect.signature(kind.__init__).parameters
+    switches = [name for name in ("train", "background") if name in _keywords(kind)]
+    keyword = next(iter(switches + [name for name in ("split", "classes") if name in own]), None)
+    if keyword is None or keyword in given:  # there is no choice, so it is tested whole
+        word = f"{keyword}={given[keyword]}" if keyword else split
+        return [(given, word)] if split == "test" else []
+    if switches:
+        return [] if split == "val" else [(given | {keyword: split == "base"}, split)]
+    # As a value of `classes`, "test" is one heap of images whose classes are withheld.
+    words = [word for word in _WORDS[split] if (keyword, word) != ("classes", "test")]
+    return [(given | {keyword: word}, word) for word in words]
 
 
 def _opened(kind: Any, folder: Path, arguments: dict[str, Any]) -> Any:
     try:
         return kind(str(folder), **arguments)
     except (RuntimeError, OSError):
-        return kind(str(folder), download=True, **arguments)
+        if "download" not in _keywords(kind):
+            raise
+        return kind(str(folder), **arguments | {"download": True})
+
+
+def _has_labels(dataset: Any) -> bool:
+    """torchvision gives None or -1 where a label is withheld. Such images come last."""
+    label = dataset.targets[-1] if hasattr(dataset, "targets") else dataset[len(dataset) - 1][1]
+    return str(label) not in ("None", "-1")
 
 
 def _dataset(name: str, given: dict[str, Any], split: str, folder: Path) -> tuple[Any, str]:
@@ -48,21 +63,24 @@ def _dataset(name: str, given: dict[str, Any], split: str, folder: Path) -> tupl
     if name in ("MNIST", "FashionMNIST", "KMNIST"):  # they would insist on both splits' files
         wanted = [r for r in kind.resources if r[0].startswith("train") == (split == "base")]
         kind = type(name, (kind,), {"resources": wanted})
-    for arguments in _ways_to_ask(kind, split, given):
-        word = arguments["split"] if "split" in arguments.keys() - given else split
+    for arguments, word in _ways_to_ask(kind, split, given):
         try:
-            return _opened(kind, folder, arguments), word
+            dataset = _opened(kind, folder, arguments)
+            if _has_labels(dataset):
+                return dataset, word
         except TypeError as error:
             hint = f"Give its arguments as in 'torchvision:{name}(split=letters)'."
             raise InputError(f"torchvision's {name}: {first_line(error)}. {hint}") from error
         except Exception as error:
-            if "split" not in given and "for argument split" in str(error):
+            is_our_word = word in (arguments[key] for key in arguments.keys() - given)
+            if is_our_word and "Unknown value" in str(error):
                 continue
             raise InputError(
                 f"torchvision could not find or download {name} ({first_line(error)}). Put its "
                 f"files in {folder}, or pass the folder that has them as --data-root."
             ) from error
-    raise MissingSplitError(f"torchvision's {name} has no {split} split.", "List classes: @a,b,c.")
+    fact = f"torchvision's {name} has no {split} split with labels."
+    raise MissingSplitError(fact, "Name another split, or list classes: @a,b,c.")
 
 
 def _omniglot(split: str, folder: Path) -> Pool:
@@ -80,11 +98,14 @@ def from_torchvision(call: str, split: str, root: Path | None) -> Pool:
         given = parse_call(call, "class")
     except ValueError as error:
         raise InputError(str(error)) from error
-    name, folder = given.pop("class"), root or cache_folder() / "torchvision"
+    name = given.pop("class")
+    folder = root or cache_folder() / "torchvision"
     if name == "Omniglot":
         return _omniglot(split, folder)
     # The others are split by image, so every class is in the test split.
     dataset, word = _dataset(name, given, "test" if split == "all" else split, folder)
     images = "training" if split == "base" else word
+    if name == "LSUN":  # a class must have one name in every split
+        dataset.classes = [x.removesuffix(f"_{word}") for x in dataset.classes]
     pool = dataset_pool(dataset, f"torchvision's {name}")
     return replace(pool, form=f"torchvision's {name}", split=f"all classes, {images} images")
