@@ -2,12 +2,17 @@
 
 import importlib.util
 import inspect
+import pickle
+import pickletools
+from unittest import mock
 
 import numba
+import numpy as np
+import pytest
 import torch
 
 from fewshot_uq import compiled
-from fewshot_uq.data import splits
+from fewshot_uq.data import safe_loading, splits
 
 
 def test_numbas_code_generation_helpers():
@@ -62,6 +67,43 @@ def test_rays_api_server_and_address_can_be_set(need):
     assert "self.start_api_server(" in inspect.getsource(Node.start_head_processes)
     assert "self._webui_url" in inspect.getsource(Node.start_api_server)
     assert '"_node_ip_address"' in inspect.getsource(ray.init)
+
+
+def test_timm_hands_a_models_converter_to_its_loader():
+    """No public function gives it, and the loader would not say which tensors it dropped."""
+    import timm
+
+    with mock.patch("timm.models._builder.load_pretrained") as loader:
+        timm.create_model("test_vit", pretrained=True)
+    expected = timm.models.vision_transformer.checkpoint_filter_fn
+    assert loader.call_args.kwargs["filter_fn"] is expected
+
+
+@pytest.mark.parametrize("protocol", [2, 5])
+def test_the_functions_that_numpys_pickles_name(tmp_path, protocol):
+    """An allow-list must spell them, and they are in the private `numpy._core`."""
+    values = [np.arange(3.0), np.float32(2)]
+    (tmp_path / "a.pkl").write_bytes(content := pickle.dumps(values, protocol))
+    assert any("numpy._core." in str(word) for _, word, _ in pickletools.genops(content))
+    np.testing.assert_equal(safe_loading.load_pickle(tmp_path / "a.pkl"), values)
+
+
+def test_the_functions_that_torchs_pickles_name(tmp_path):
+    """Likewise in `torch._utils` and `torch.storage`."""
+    marked = torch.nn.Parameter(torch.ones(2))
+    marked.note = "has state"
+    values = [torch.ones(2), torch.nn.Parameter(torch.ones(2)), marked]
+    (tmp_path / "a.pkl").write_bytes(content := pickle.dumps(values))
+    names = "_rebuild_tensor_v2 _rebuild_parameter _rebuild_parameter_with_state _load_from_bytes"
+    assert set(names.split()) <= {word for _, word, _ in pickletools.genops(content)}
+    assert [x.tolist() for x in safe_loading.load_pickle(tmp_path / "a.pkl")] == [[1, 1]] * 3
+
+
+def test_where_a_pickled_module_keeps_its_tensors(tmp_path):
+    """They are read from `_parameters`, `_buffers` and `_modules`, so that no code runs."""
+    torch.save(model := torch.nn.Sequential(torch.nn.BatchNorm1d(2)), tmp_path / "a.pth")
+    found = safe_loading.load_torch(tmp_path / "a.pth", skips_unknown=True)
+    assert list(found["0"]) == list(model[0].state_dict())
 
 
 def test_timms_lists_of_classes():

@@ -59,6 +59,47 @@ def test_a_checkpoint_of_another_architecture_is_refused(tmp_path, stored, asked
         extracted(asked, checkpoint=tmp_path / "w.pth")
 
 
+MATRIX = torch.ones(5, 8)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "model.net.register_tokens",
+        "model.net.cls_token",
+        "model.net.0.lora_A",
+        "model.net.fc_adapter.down.weight",
+        "model.net.something_new.weight",
+        "model.prompt_proj.weight",
+        "model.bottleneck.weight",
+        "lora.0.A",
+    ],
+)
+def test_trained_tensors_that_are_no_head_are_refused(tmp_path, name):
+    state = prefixed("model.net.", tiny_network().state_dict())
+    torch.save(state | {name: MATRIX}, tmp_path / "w.pth")
+    with pytest.raises(fewshot_uq.InputError, match=name.removeprefix("model.net.")):
+        extracted(tiny_network(), checkpoint=tmp_path / "w.pth")
+
+
+@pytest.mark.parametrize(
+    ("further", "key"),
+    [
+        ({"net.out.weight": MATRIX, "net.out.bias": torch.ones(5)}, None),
+        ({"out.weight": MATRIX, "out.bias": torch.ones(5)}, None),
+        ({"net.mask_token": MATRIX, "net.decoder_blocks.0.weight": MATRIX}, None),
+        ({"projector.0.weight": MATRIX, "queue": MATRIX, "accuracies": torch.ones(9)}, None),
+        ({"opt": {"state": {0: {"exp_avg": MATRIX}}}, "net.0.indices": torch.arange(3)}, None),
+        ({"discriminator.weight": MATRIX}, "net"),
+    ],
+)
+def test_heads_and_the_state_of_training_are_left_out(tmp_path, further, key):
+    model = tiny_network()
+    torch.save(prefixed("net.", model.state_dict()) | further, tmp_path / "w.pth")
+    found = extracted(tiny_network(), checkpoint=tmp_path / "w.pth", checkpoint_key=key).items
+    np.testing.assert_allclose(found, plain_features(model).mean((2, 3)), atol=1e-5)
+
+
 def test_a_checkpoint_with_two_networks_needs_a_choice(tmp_path):
     student, teacher = tiny_network(), tiny_network()
     torch.save(

@@ -26,7 +26,8 @@ def saved(path, family, network, wrapper=None, more=None):
     about = SAVED[family, network]
     state = {name: families.weight(name, shape) for name, shape in about["shapes"].items()}
     wrapper = about["wrapper"] if wrapper is None else wrapper
-    torch.save({wrapper: state | (more or {}), "epoch": 3} if wrapper else state, path / "best.pth")
+    state |= more or {}
+    torch.save({wrapper: state, "epoch": 3} if wrapper else state, path / "best.pth")
     return {"model": network, "size": None, "data": IMAGE, "checkpoint": path / "best.pth"}
 
 
@@ -47,10 +48,9 @@ def test_each_family_gives_its_own_codes_features(key, tmp_path, caplog):
     assert f"taken as {key[0]}'s {key[1]}" in caplog.text
 
 
-def test_families_with_the_same_tensors_are_said_to_be_so_and_can_be_named(tmp_path, caplog):
+def test_families_with_the_same_tensors_go_by_their_wrapper_or_their_name(tmp_path):
     settings = saved(tmp_path, "protonet", "conv4")
     guessed = extracted(**settings)
-    assert "protonet, feat, meta-baseline save the same tensors" in caplog.text
     named = extracted(**settings, family="FEAT")
     assert (guessed.items.shape, named.items.shape) == ((1, 1600), (1, 64))
     assert guessed.facts["fingerprint"] != named.facts["fingerprint"]
@@ -75,6 +75,22 @@ def test_mistakes(tmp_path):
     conv6 = {"feature.trunk.4.C.weight": torch.zeros(64, 64, 3, 3)}
     with pytest.raises(InputError, match="layers that the model lacks"):
         extracted(**saved(tmp_path, "closer-look", "conv4", more=conv6))
+
+
+@pytest.mark.parametrize("head", ["slf_attn.w_qs.weight", "fc.weight", "relation_module.0.weight"])
+def test_a_few_shot_head_is_left_out_but_not_a_tuned_layer(tmp_path, head):
+    settings = saved(tmp_path, "feat", "conv4", more={head: torch.ones(64, 64)})
+    assert_gives(extracted(**settings), "feat", "conv4")
+    for tuned in "encoder.0.0.mtl_weight", "film.0.gamma":
+        with pytest.raises(InputError, match=tuned.partition(".")[2]):
+            extracted(**saved(tmp_path, "feat", "conv4", more={tuned: torch.ones(64, 3)}))
+
+
+def test_batch_norm_that_was_trained_without_keeping_statistics_is_refused(tmp_path):
+    initial = {"mean": torch.zeros(64), "var": torch.ones(64)}
+    more = {f"encoder.{i}.1.running_{key}": x for i in range(4) for key, x in initial.items()}
+    with pytest.raises(InputError, match="no running statistics"):
+        extracted(**saved(tmp_path, "protonet", "conv4", more=more))
 
 
 def test_from_the_command_line_with_the_crop_turned_off(cli, images, tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import safetensors.torch
 import torch
 import transformers
 from extracting import PIL_IMAGES, extracted
@@ -84,6 +85,37 @@ def test_features_are_those_of_the_processor_and_the_pooling(name, tmp_path):
     assert expected.std(0).max() > 0.01 * abs(expected).max()
     found = extracted(tmp_path, None).items
     np.testing.assert_allclose(found, expected, atol=2e-3 * expected.std(0).max())
+
+
+@pytest.mark.parametrize(
+    "task", ["ViTModel", "ViTForImageClassification", "ViTForMaskedImageModeling"]
+)
+def test_a_tasks_head_is_left_out_but_no_other_tensor(task, tmp_path):
+    getattr(transformers, task)(transformers.ViTConfig(**TOKENS)).save_pretrained(tmp_path)
+    transformers.ViTImageProcessor(**SQUARE).save_pretrained(tmp_path)
+    assert extracted(tmp_path, None).items.shape == (6, 16)
+    state = safetensors.torch.load_file(file := tmp_path / "model.safetensors")
+    token = next(name for name in state if name.endswith("cls_token"))
+    for name in token.replace("cls_token", "register_tokens"), "adapter.down.weight":
+        safetensors.torch.save_file(state | {name: torch.ones(2, 16)}, file, {"format": "pt"})
+        with pytest.raises(fewshot_uq.InputError, match=name.removeprefix("vit.")):
+            extracted(tmp_path, None)
+
+
+def test_a_local_folders_faults_are_named(tmp_path):
+    saved("ViT", folder := tmp_path / "model")
+    for change, words in [
+        ((folder / "preprocessor_config.json").unlink, "Save its image processor"),
+        ((folder / "model.safetensors").unlink, "needs config.json and the weights"),
+        ((folder / "adapter_config.json").touch, "PEFT adapter"),
+        ((folder / "config.json").unlink, "PEFT adapter"),
+        (lambda: folder.rename(tmp_path / "moved"), "does not exist"),
+    ]:
+        change()
+        with pytest.raises(fewshot_uq.InputError, match=words) as refusal:
+            extracted(folder, None)
+        assert "connection" not in str(refusal.value)
+        assert "huggingface.co" not in str(refusal.value)
 
 
 def test_a_processor_that_does_more_is_refused(tmp_path):

@@ -1,3 +1,7 @@
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import timm
@@ -85,6 +89,10 @@ CODE += "    def forward(self, x):\n        return {}\n"
         ("x[:, 0]", "shape"),
         ("x + torch.rand(1)", "random"),
         ("x / 0", "finite"),
+        ("torch.batch_norm(x, *[None] * 4, True, 0.1, 1e-5, False)", "other images"),
+        ("x / x.max()", "other images"),
+        ("x.cumsum(0)", "other images"),
+        ("x / len(x)", "other images"),
         ("x.view(7)", "--image-size"),
         (")", "SyntaxError"),
     ],
@@ -104,7 +112,39 @@ def test_a_mistyped_backbone_gets_the_nearest_name(cli, images, tmp_path, name, 
     cli("run", **images | {"backbone": name}, out=tmp_path / "out").refused(words)
 
 
+OWN = """
+from torch import nn
+from neighbour_of_own import Doubled
+class Net(nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 4, 3)
+        self.then, self.last = Doubled(), lambda x: x.relu()
+    def forward(self, x):
+        return self.last(self.then(super().forward(x)))
+"""
+NEIGHBOUR = "import torch\nclass Doubled(torch.nn.Module):\n    forward = lambda _, x: 2 * x"
+LOADING = """
+import pickle, sys
+backbone, pixels = pickle.load(sys.stdin.buffer)
+pickle.dump((backbone.features(pixels).numpy(), backbone.weights), sys.stdout.buffer)
+"""
+
+
+def test_a_backbone_of_the_users_own_code_is_pickled_for_another_process(tmp_path):
+    (tmp_path / "own.py").write_text(OWN)
+    (tmp_path / "neighbour_of_own.py").write_text(NEIGHBOUR)
+    backbone = load_backbone(BackboneSpec(model=f"{tmp_path}/own.py:Net"), 40, None)
+    pixels = torch.from_numpy(pictures("a", 3, 40)["a"])
+    expected = backbone.features(pixels)
+    (tmp_path / "own.py").unlink()
+    command, pickled = [sys.executable, "-c", LOADING], pickle.dumps((backbone, pixels))
+    found, weights = pickle.loads(subprocess.check_output(command, input=pickled))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+    assert weights == backbone.weights
+
+
 def test_a_network_of_one_channel_gets_grey_images(caplog):
+    caplog.set_level("INFO", "fewshot_uq")
     layer = torch.nn.Conv2d(1, 2, 1)
     grey = {"a": np.full((1, 8, 8), 51, np.uint8), "b": np.full((1, 8, 8), 255, np.uint8)}
     found = extracted(layer, 8, grey, mean=0, std=1).items

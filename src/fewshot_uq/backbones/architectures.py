@@ -35,7 +35,8 @@ class Network(nn.Module):
             for rate, sizes in zip(rates, itertools.pairwise(widths), strict=True)
             for layer in (nn.Dropout(rate), nn.Linear(*sizes), nn.ReLU())
         ]
-        self.body, self.top = body, nn.Sequential(*layers[:-1])
+        self.body = body
+        self.top = nn.Sequential(*layers[:-1])
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.top(self.body(inputs))

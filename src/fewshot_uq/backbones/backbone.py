@@ -1,13 +1,17 @@
 """A backbone ready for use: frozen, tried out, and fingerprinted."""
 
 import hashlib
+import io
 import re
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import torch
 from PIL import Image
@@ -20,8 +24,9 @@ from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.data.splits import synsets
 from fewshot_uq.runtime.errors import InputError, first_line
+from fewshot_uq.runtime.executors import exact_arithmetic
 from fewshot_uq.runtime.files import text_digest
-from fewshot_uq.runtime.plugins import source_digest
+from fewshot_uq.runtime.plugins import MODULE_PREFIX, source_digest
 from fewshot_uq.runtime.probes import outline
 from fewshot_uq.runtime.progress import log
 
@@ -55,8 +60,23 @@ class Backbone:
     crop: float | None = None
     squash: bool = False
     leakage: Callable[[Screened], str] | None = None
+    correction: str | None = None
 
-    @cached_property
+    def __getstate__(self) -> tuple[list[str], bytes]:
+        """Another process cannot import the user's file, so its code goes along."""
+        plugins = [x for name, x in list(sys.modules.items()) if name.startswith(MODULE_PREFIX)]
+        for plugin in plugins:
+            cloudpickle.register_pickle_by_value(plugin)
+        torch.save(vars(self), content := io.BytesIO(), pickle_module=cloudpickle)
+        folders = {str(Path(plugin.__file__ or "").parent) for plugin in plugins}
+        return sorted(folders), content.getvalue()
+
+    def __setstate__(self, state: tuple[list[str], bytes]) -> None:
+        folders, content = state
+        sys.path += [x for x in folders if x not in sys.path]  # for that file's own neighbours
+        vars(self).update(torch.load(io.BytesIO(content), "cpu", weights_only=False))
+
+    @property
     def memory_format(self) -> torch.memory_format:
         """Channels last is faster, but breaks code that calls `view`, as a user's own may."""
         is_safe = self.is_library_code and not any(
@@ -80,17 +100,26 @@ class Backbone:
         output = self.module(inputs.contiguous(memory_format=self.memory_format))
         return pooled(output, self.spec.label).float()
 
-    def _probe(self) -> np.ndarray:
+    def _probe_images(self) -> Tensor:
         count = 2 * self.image_size**2 * 3
         pattern = (torch.arange(count) ** 2 // 97 % 256).to(torch.uint8)
-        return self.features(pattern.view(2, self.image_size, self.image_size, 3)).numpy()
+        return pattern.view(2, self.image_size, self.image_size, 3)
 
     @cached_property
     def probe(self) -> np.ndarray:
         """Features of two fixed images. They show changes of code that no fingerprint sees."""
-        label, colours = self.spec.label, "grey" if len(self.mean) == 1 else "RGB"
+        label = self.spec.label
+        colours = "grey" if len(self.mean) == 1 else "RGB"
+        images = self._probe_images()
+        dull = images // 4 + 64
         try:
-            first, second = self._probe(), self._probe()
+            with exact_arithmetic():
+                first, second = (self.features(images).numpy() for _ in range(2))
+                alone = self.features(dull).numpy()
+                # In another order, and behind an image of another range.
+                in_company = (
+                    self.features(torch.cat([images[:1], dull.flip(0)]))[1:].flip(0).numpy()
+                )
         except InputError:
             raise
         except Exception as error:
@@ -102,6 +131,12 @@ class Backbone:
             raise InputError(f"The backbone '{label}' does not give one finite row an image.")
         if not are_alike(first, second):
             raise InputError(f"The backbone '{label}' is random in eval mode. Turn that off.")
+        if not are_alike(alone, in_company, tolerance=1e-3):
+            raise InputError(
+                f"The backbone '{label}' gives an image features that depend on the other images "
+                "of its batch, as batch norm without running statistics does. Estimate those on "
+                "its training images, and use them in eval mode."
+            )
         return first
 
     @cached_property
@@ -136,7 +171,8 @@ class Backbone:
             self.crop,
             self.squash,
         )
-        return text_digest(tensors, own, preprocessing, self.spec.layer)
+        corrections = [self.correction] if self.correction else []
+        return text_digest(tensors, own, preprocessing, self.spec.layer, *corrections)
 
     def _saw(self, data: Screened) -> str:
         if self.leakage:
@@ -158,9 +194,28 @@ class Backbone:
         } | ({"crop": self.crop} if self.crop else {})
 
 
-def are_alike(first: np.ndarray, second: np.ndarray) -> bool:
+def are_alike(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-4) -> bool:
     """Equal up to the rounding that differs between thread counts and processors."""
-    return first.shape == second.shape and abs(first - second).max() <= 1e-4 * abs(first).max()
+    if first.shape != second.shape:
+        return False
+    return abs(first - second).max() <= tolerance * abs(first).max()
+
+
+def _refuse_missing_statistics(module: nn.Module, label: str) -> None:
+    """A batch norm that was trained, yet has its initial statistics, normalised by each batch."""
+    for name, layer in module.named_modules():
+        state = dict(layer.named_buffers(recurse=False)) | dict(
+            layer.named_parameters(recurse=False)
+        )
+        if not {"running_mean", "running_var"} <= state.keys():
+            continue
+        is_initial = not state["running_mean"].any() and (state["running_var"] == 1).all()
+        is_trained = "bias" in state and state["bias"].any()
+        if is_initial and is_trained:
+            raise InputError(
+                f"The batch norm '{name}' of '{label}' was trained but kept no running statistics, "
+                "as in MAML. Estimate them on its training images, and save it again."
+            )
 
 
 def _takes_rgb(module: nn.Module, size: int) -> bool:
@@ -177,7 +232,7 @@ def load_backbone(
     """The input size is the spec's, else `image_size`, else the model's own, else the images'."""
     image_size = spec.image_size or image_size
     model = build_model(spec, image_size)
-    images_own = min(*resolution or (), _LARGEST_DEFAULT_SIZE, _LARGEST_DEFAULT_SIZE)
+    images_own = min([*(resolution or ()), _LARGEST_DEFAULT_SIZE])
     chosen: dict[str, Any] = {
         "module": model.module.eval().float().cpu(),
         "image_size": image_size or model.image_size or images_own,
@@ -192,11 +247,12 @@ def load_backbone(
     ):
         chosen |= {key: (sum(chosen[key]) / len(chosen[key]),) for key in ("mean", "std")}
         about = "takes one channel, so it gets grey images, with mean %.3g and deviation %.3g"
-        log.warning(f"%s {about}.", spec.label, *chosen["mean"], *chosen["std"])
+        log.info(f"%s {about}.", spec.label, *chosen["mean"], *chosen["std"])
     else:
         chosen |= {key: (chosen[key] * 3)[:3] for key in ("mean", "std")}
     if spec.crop:
         chosen |= {"crop": None if spec.crop == "none" else spec.crop, "squash": False}
     backbone = Backbone(spec, **vars(model) | chosen)
     _ = backbone.fingerprint, backbone.weights, backbone.probe
+    _refuse_missing_statistics(backbone.module, spec.label)
     return backbone

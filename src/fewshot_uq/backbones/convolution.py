@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, nn
 
 KERNEL = 5
-_LARGEST_SIDE, _FEWEST_CHANNELS = 16, 16
+_LARGEST_SIDE = 16
+_FEWEST_CHANNELS = 16
 
 
 class _Transforms(NamedTuple):
@@ -56,7 +57,8 @@ def _transforms(side: int, dtype: torch.dtype) -> _Transforms:
 
 def spectral_convolution(maps: Tensor, weight: Tensor) -> Tensor:
     """(S, S, B, C) and (O, C, KERNEL, KERNEL) -> (S, S, B, O), with zero padding."""
-    (side, _, batch, channels), outputs = maps.shape, len(weight)
+    side, _, batch, channels = maps.shape
+    outputs = len(weight)
     to = _transforms(side, maps.dtype)
     spectra = (to.rows @ maps.reshape(side, -1)).view(-1, 2 * side, batch * channels)
     half = len(spectra)

@@ -2,7 +2,7 @@
 
 import hashlib
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from fewshot_uq.data.images import open_image, to_rgb
 from fewshot_uq.data.pool import Pool, StoredImage
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.runtime.executors import Executor
+from fewshot_uq.runtime.executors import Executor, exact_arithmetic
 from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
 from fewshot_uq.runtime.progress import progress_bar
 from fewshot_uq.runtime.threads import ordered_map
@@ -69,8 +69,9 @@ class _Extraction:
 
 def _computed_blocks(
     work: _Extraction, blocks: list[list[StoredImage]], device: torch.device, executor: Executor
-) -> Iterator[np.ndarray]:
-    backbone, size = work.backbone, _batch_size(work.backbone, device)
+) -> Generator[np.ndarray, None, None]:
+    backbone = work.backbone
+    size = _batch_size(backbone, device)
     batches = (
         [image.fetch() for image in b[i : i + size]] for b in blocks for i in range(0, len(b), size)
     )
@@ -101,7 +102,8 @@ def extract(
     executor: Executor | None = None,
 ) -> Pool:
     """The pool's features. Images sharper than `resolution` are first brought down to it."""
-    pool, images = screened.pool, list(screened.pool.items)
+    pool = screened.pool
+    images = list(pool.items)
     assert screened.resolution is not None
     sharpness = np.minimum(screened.resolution, resolution or screened.resolution).tolist()
     kept = screened.largest if backbone.crop else np.minimum(screened.largest, backbone.image_size)
@@ -123,7 +125,8 @@ def extract(
     computed = _computed_blocks(
         _Extraction(backbone, resolution), blocks, device, executor or Executor()
     )
-    with progress_bar("Extracting features", sum(map(len, blocks)), "image") as bar:
+    bar = progress_bar("Extracting features", sum(map(len, blocks)), "image")
+    with bar, exact_arithmetic(), closing(computed):
         for (rows, path), block in zip(missing, computed, strict=True):
             if len(bad := np.flatnonzero(~np.isfinite(block).all(1))):
                 name = images[rows][bad[0]].name

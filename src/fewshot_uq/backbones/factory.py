@@ -46,7 +46,8 @@ def pooled(output: Any, label: str) -> Tensor:
 class Pooled(nn.Module):
     def __init__(self, module: nn.Module, label: str) -> None:
         super().__init__()
-        self.module, self.label = module, label
+        self.module = module
+        self.label = label
 
     def forward(self, inputs: Tensor) -> Tensor:
         return pooled(self.module(inputs), self.label)

@@ -70,24 +70,29 @@ class Family:
         return {ours: self.name_of(ours) for ours in weight_names(network)}
 
 
-_FEAT, _FEAT_MARK = Input("ImageNet", 84, 92), r"(params|state_dict)\.encoder\."
+_FEAT = Input("ImageNet", 84, 92)
+_FEAT_MARK = r"(params|state_dict)\.encoder\."
 _LIBFEWSHOT = Input("mini-ImageNet", 84, 96, squash=True)
 _LIBFEWSHOT_MARK = r"(model\.)?emb_func\.|layer1\.|block1\."  # it saves the bare network too
-_META_BASELINE, _MINI = Input("ImageNet", 80), Input("mini-ImageNet")
-_DOWNSAMPLE, _CONV_SHORTCUT = {"shortcut": "downsample"}, {"shortcut": "convShortcut"}
+_META_BASELINE = Input("ImageNet", 80)
+_MINI = Input("mini-ImageNet")
+_DOWNSAMPLE = {"shortcut": "downsample"}
+_CONV_SHORTCUT = {"shortcut": "convShortcut"}
 FAMILIES = [
     Family("protonet", "conv4", "encoder.{i}.", r"encoder\.0\.", Input("ImageNet", 84, 84)),
-    Family("feat", "conv4", "encoder.{i}.", _FEAT_MARK, _FEAT, {}, {"pooling": "max"}),
+    Family("feat", "conv4", "encoder.{i}.", _FEAT_MARK, _FEAT, options={"pooling": "max"}),
     Family("meta-baseline", "conv4", "encoder.{i}.", r"model_sd\.", _META_BASELINE),
     Family(
         "closer-look",
         "conv4",
         "trunk.{i}.",
         r"state\.",
-        Input("ImageNet", 84, 96, True),
-        {"^0": "C", "^1": "BN"},
+        Input("ImageNet", 84, 96, squash=True),
+        renamed={"^0": "C", "^1": "BN"},
     ),
-    Family("metaoptnet", "conv4", "encoder.{i}.block.", r"embedding\.", _MINI, {}, {"bias": False}),
+    Family(
+        "metaoptnet", "conv4", "encoder.{i}.block.", r"embedding\.", _MINI, options={"bias": False}
+    ),
     Family("libfewshot", "conv4", "layer{n}.", _LIBFEWSHOT_MARK, _LIBFEWSHOT),
     Family("rfs", "resnet12", "layer{n}.0.", r"model\.(module\.)?classifier\.", _MINI, _DOWNSAMPLE),
     Family(
@@ -100,7 +105,7 @@ FAMILIES = [
         r"embedding\.",
         _MINI,
         _DOWNSAMPLE,
-        {"pooling": "flatten"},
+        options={"pooling": "flatten"},
     ),
     Family("libfewshot", "resnet12", "layer{n}.0.", _LIBFEWSHOT_MARK, _LIBFEWSHOT, _DOWNSAMPLE),
     Family("easy", "resnet12", "layers.{i}.", r"layers\.", Input("CIFAR-10", 84, 92)),
@@ -110,7 +115,7 @@ FAMILIES = [
         "wrn28_10",
         "block{n}.layer.",
         r"state\.",
-        Input("ImageNet", 80, 92, True),
+        Input("ImageNet", 80, 92, squash=True),
         _CONV_SHORTCUT,
     ),
     Family(
@@ -120,7 +125,7 @@ FAMILIES = [
         _LIBFEWSHOT_MARK,
         _LIBFEWSHOT,
         _CONV_SHORTCUT,
-        {"pooling": "max"},
+        options={"pooling": "max"},
     ),
     Family(
         "feat",
@@ -128,8 +133,8 @@ FAMILIES = [
         "layer{n}.",
         _FEAT_MARK,
         _FEAT,
-        {"shortcut": "shortcut.0"},
-        {"strides_late": True},
+        renamed={"shortcut": "shortcut.0"},
+        options={"strides_late": True},
     ),
 ]
 _SECOND_NAME = re.compile(r"trunk\.[0-9]\.trunk\.")  # CloserLookFewShot stores each tensor twice
@@ -164,17 +169,14 @@ def _recognised(spec: BackboneSpec, tensors: dict[str, Tensor], path: Path) -> t
     if named and named not in prefixes:
         raise InputError(f"{path} has the tensors of {listed(prefixes)}, not those of {named}.")
     if named or len(prefixes) == 1:
-        return known[name := named or next(iter(prefixes))], prefixes[name]
+        name = named or next(iter(prefixes))
+        return known[name], prefixes[name]
     marked = [name for name in prefixes if any(re.match(known[name].mark, x) for x in tensors)]
-    alike = f"{listed(prefixes)} save the same tensors, but pool or prepare images differently"
     if len(marked) != 1:
-        raise InputError(f"Whose is {path}? {alike}. Name one with --family.")
-    log.warning(
-        "%s: %s. It is wrapped as %s does it; if that misleads, set --family.",
-        path.name,
-        alike,
-        *marked,
-    )
+        raise InputError(
+            f"Whose is {path}? {listed(prefixes)} save the same tensors, but pool or prepare "
+            "images differently. Name one with --family."
+        )
     return known[marked[0]], prefixes[marked[0]]
 
 
@@ -185,11 +187,10 @@ def from_family(spec: BackboneSpec) -> Model:
             "'fewshot-uq pretrain' and pass that folder as --backbone."
         )
     tensors = {k: x for k, x in read_tensors(path).items() if not _SECOND_NAME.search(k)}
-    (family, prefix), kind = (
-        _recognised(spec, tensors, path),
-        FEWSHOT_NETWORKS[spec.model.casefold()],
-    )
-    names, given = family.names(), family.input
+    family, prefix = _recognised(spec, tensors, path)
+    kind = FEWSHOT_NETWORKS[spec.model.casefold()]
+    names = family.names()
+    given = family.input
     firsts = (
         next(x for x in names if re.match(rf"blocks\.{i}\..*(0|conv1)\.weight", x))
         for i in range(len(kind.widths))
@@ -199,7 +200,14 @@ def from_family(spec: BackboneSpec) -> Model:
     fill(network, tensors, names, spec.checkpoint_key, path)
     about = f"widths {'-'.join(map(str, widths))}, {network.pooling} pooling; unless set, {given}"
     log.info("%s: taken as %s's %s: %s.", path.name, family.name, family.network, about)
-    crop = given.size / given.resized if given.resized else None
+    mean, std = _COLOURS[given.colours]
     return Model(
-        network, given.size, *_COLOURS[given.colours], "bilinear", False, True, crop, given.squash
+        network,
+        image_size=given.size,
+        mean=mean,
+        std=std,
+        interpolation="bilinear",
+        is_library_code=True,
+        crop=given.size / given.resized if given.resized else None,
+        squash=given.squash,
     )

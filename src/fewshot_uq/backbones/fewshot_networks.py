@@ -44,7 +44,8 @@ class Conv4(_Pooling):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.pooling, self.blocks = pooling, nn.Sequential()
+        self.pooling = pooling
+        self.blocks = nn.Sequential()
         for inputs, outputs in itertools.pairwise([channels, *widths]):
             convolution = nn.Conv2d(inputs, outputs, 3, padding=1, bias=bias)
             self.blocks.append(
@@ -58,9 +59,12 @@ class Conv4(_Pooling):
 class _ResidualBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _convolution(inputs, outputs), nn.BatchNorm2d(outputs)
-        self.conv2, self.bn2 = _convolution(outputs, outputs), nn.BatchNorm2d(outputs)
-        self.conv3, self.bn3 = _convolution(outputs, outputs), nn.BatchNorm2d(outputs)
+        self.conv1 = _convolution(inputs, outputs)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = _convolution(outputs, outputs)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.conv3 = _convolution(outputs, outputs)
+        self.bn3 = nn.BatchNorm2d(outputs)
         self.shortcut = nn.Sequential(_convolution(inputs, outputs, 1), nn.BatchNorm2d(outputs))
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -79,10 +83,8 @@ class ResNet12(_Pooling):
     ) -> None:
         super().__init__()
         sizes = itertools.pairwise([channels, *widths])
-        self.pooling, self.blocks = (
-            pooling,
-            nn.Sequential(*itertools.starmap(_ResidualBlock, sizes)),
-        )
+        self.pooling = pooling
+        self.blocks = nn.Sequential(*itertools.starmap(_ResidualBlock, sizes))
 
     def forward(self, images: Tensor) -> Tensor:
         return _vectors(self.blocks(images), self.pooling)
@@ -92,14 +94,10 @@ class _WideBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int, strides_late: bool) -> None:
         super().__init__()
         first, second = (1, stride) if strides_late else (stride, 1)
-        self.bn1, self.conv1 = (
-            nn.BatchNorm2d(inputs),
-            _convolution(inputs, outputs, 3, first, strides_late),
-        )
-        self.bn2, self.conv2 = (
-            nn.BatchNorm2d(outputs),
-            _convolution(outputs, outputs, 3, second, strides_late),
-        )
+        self.bn1 = nn.BatchNorm2d(inputs)
+        self.conv1 = _convolution(inputs, outputs, 3, first, strides_late)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.conv2 = _convolution(outputs, outputs, 3, second, strides_late)
         is_same = inputs == outputs and stride == 1
         self.shortcut = None if is_same else _convolution(inputs, outputs, 1, stride, strides_late)
         self.strides_late = strides_late
@@ -128,7 +126,8 @@ class WideResNet(_Pooling):
         strides_late: bool = False,
     ) -> None:
         super().__init__()
-        self.pooling, self.conv1 = pooling, _convolution(channels, 16, bias=strides_late)
+        self.pooling = pooling
+        self.conv1 = _convolution(channels, 16, bias=strides_late)
         self.blocks = nn.Sequential()
         for n, (inputs, outputs) in enumerate(itertools.pairwise([16, *widths])):
             first = _WideBlock(inputs, outputs, 2 if n else 1, strides_late)

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from fewshot_uq.backbones.checkpoint import load_checkpoint
-from fewshot_uq.backbones.model import Model, no_projection
+from fewshot_uq.backbones.checkpoint import ADAPTER, load_checkpoint, not_of_heads, refuse_left_out
+from fewshot_uq.backbones.from_timm import wants_quick_gelu
+from fewshot_uq.backbones.model import Model, holds_adapter, no_projection
 from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.runtime.errors import InputError, first_line, import_extra, listed
 
@@ -29,7 +31,9 @@ class _Pooled(nn.Module):
 
     def __init__(self, model: Any, has_trained_pooler: bool, is_bgr: bool) -> None:
         super().__init__()
-        self.model, self.has_trained_pooler, self.is_bgr = model, has_trained_pooler, is_bgr
+        self.model = model
+        self.has_trained_pooler = has_trained_pooler
+        self.is_bgr = is_bgr
         takes = inspect.signature(model.forward).parameters
         self.options = (
             {"interpolate_pos_encoding": True} if "interpolate_pos_encoding" in takes else {}
@@ -38,7 +42,8 @@ class _Pooled(nn.Module):
             _CLASS_TOKEN.search(x) for x, _ in model.named_parameters()
         )
         if model.config.model_type == "vit_mae":
-            model.config.mask_ratio, self.patch_size = 0.0, model.config.patch_size
+            model.config.mask_ratio = 0.0
+            self.patch_size = model.config.patch_size
 
     def extra_repr(self) -> str:
         """Version 1 got these wrong, so its features must not be taken for today's."""
@@ -46,7 +51,7 @@ class _Pooled(nn.Module):
             "ijepa",
             "aimv2_vision_model",
         )
-        return "corrected" * bool(is_averaged or self.is_bgr or self.patch_size)
+        return "corrected" if is_averaged or self.is_bgr or self.patch_size else ""
 
     def forward(self, pixels: Tensor) -> Tensor:
         options: dict[str, Any] = dict(self.options)
@@ -95,32 +100,66 @@ def _colours(processor: Any, name: str) -> tuple[Any, Any, bool]:
     )
 
 
-def _loaded(spec: BackboneSpec) -> tuple[Any, Any, list[str]]:
-    """The model, its processor, and the weights that the files lack."""
+def _loaded(spec: BackboneSpec) -> tuple[Any, Any, dict[str, Any]]:
+    """The model, its processor, and which weights the files lack or have to spare."""
     transformers = import_extra("transformers", f"The model '{spec.model}'")
+    folder = Path(spec.model).expanduser()
+    name = str(folder) if folder.is_dir() else spec.model
+    if not folder.is_dir() and (name.startswith((".", "~")) or folder.is_absolute()):
+        raise InputError(f"The model folder {name} does not exist.")
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # what it reports is checked by the caller
     transformers.logging.disable_progress_bar()
+    options = {"trust_remote_code": False}
+    remedy = "The folder needs config.json and the weights, as save_pretrained writes them."
     try:
-        options, kind = {"trust_remote_code": False}, transformers.AutoModel
-        processor = transformers.AutoImageProcessor.from_pretrained(spec.model, **options)
-        if spec.projected:  # AutoModel would drop it from a checkpoint of the vision side alone
-            about = transformers.AutoConfig.from_pretrained(spec.model, **options)
-            is_vision_only = about.model_type == "clip_vision_model"
-            kind = transformers.CLIPVisionModelWithProjection if is_vision_only else kind
-        model, report = kind.from_pretrained(spec.model, output_loading_info=True, **options)
+        if transformers.utils.find_adapter_config_file(name):
+            raise holds_adapter(spec.model)
+        about = transformers.AutoConfig.from_pretrained(name, **options)
+        # AutoModel would drop the projection from a checkpoint of the vision side alone.
+        is_projected = spec.projected and about.model_type == "clip_vision_model"
+        kind = (
+            transformers.CLIPVisionModelWithProjection if is_projected else transformers.AutoModel
+        )
+        model, report = kind.from_pretrained(name, output_loading_info=True, **options)
+        remedy = "Save its image processor there too, with the processor's save_pretrained."
+        processor = transformers.AutoImageProcessor.from_pretrained(name, **options)
+    except InputError:
+        raise
     except Exception as error:
+        if not folder.is_dir():
+            remedy = "Check the name on huggingface.co first, then the connection."
+        cause = first_line(error).partition(" If you were trying")[0]  # what follows is of the hub
         raise InputError(
-            f"transformers could not load '{spec.model}' as a vision model ({first_line(error)}). "
-            "Check the name on huggingface.co first, then the connection."
+            f"transformers could not load '{spec.model}' as a vision model ({cause}). {remedy}"
         ) from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-    return model, processor, sorted(report["missing_keys"])
+    return model, processor, report
+
+
+def _left_out(model: Any, unexpected: list[str]) -> list[str]:
+    """Of the file's tensors that the model has no place for, those that are of no head."""
+    prefix = f"{model.base_model_prefix}."
+    saved_as = model.config.architectures or [type(model).__name__]
+    if type(model).__name__ not in saved_as:  # a task's class keeps its head outside the prefix
+        inside = (prefix, *(f"{name}." for name, _ in model.named_children()))
+        unexpected = [x for x in unexpected if x.startswith(inside) or ADAPTER.search(x)]
+    names = [x.removeprefix(prefix) for x in sorted(unexpected)]
+    buffers = dict(model.named_buffers())
+    return not_of_heads([x for x in names if x not in buffers], model.state_dict(), model)
 
 
 def from_transformers(spec: BackboneSpec) -> Model:
-    model, processor, untrained = _loaded(spec)
+    model, processor, report = _loaded(spec)
+    untrained = sorted(report["missing_keys"])
+    refuse_left_out(_left_out(model, report["unexpected_keys"]), f"'{spec.model}'")
+    if model.config.model_type == "timm_wrapper":
+        tag = getattr(model.config, "pretrained_cfg", {}).get("tag")
+        if wants_quick_gelu(model.config.architecture, tag):
+            raise InputError(
+                f"'{spec.model}' needs QuickGELU. Put local-dir: or hf-hub: before it."
+            )
     # A classifier's checkpoint has no pooler, and transformers then makes one at random.
     if lacking := [name for name in untrained if "pooler" not in name]:
         raise InputError(f"'{spec.model}' has no weights for {listed(lacking, 3)}.")
@@ -134,12 +173,13 @@ def from_transformers(spec: BackboneSpec) -> Model:
         )
     labels = getattr(model.config, "id2label", None) or {}
     saw_imagenet = _SAW_IMAGENET.search(spec.model) or str(labels.get(0)).startswith("tench")
+    resampling = getattr(processor, "resample", 3)
     return Model(
         nn.Sequential(module, model.visual_projection) if spec.projected else module,
-        _input_size(processor),
-        mean,
-        std,
-        {0: "nearest", 2: "bilinear"}.get(getattr(processor, "resample", 3), "bicubic"),
-        spec.checkpoint is None and bool(saw_imagenet),
+        image_size=_input_size(processor),
+        mean=mean,
+        std=std,
+        interpolation={0: "nearest", 2: "bilinear"}.get(resampling, "bicubic"),
+        saw_imagenet=spec.checkpoint is None and bool(saw_imagenet),
         is_library_code=True,
     )

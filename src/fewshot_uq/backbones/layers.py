@@ -25,7 +25,8 @@ class UpToLayer(nn.Module):
         if layer not in modules:
             raise unknown("layer", layer, sorted(modules, key=lambda name: name.count(".")))
         modules[layer].register_forward_hook(_stop)
-        self.model, self.layer = model, layer
+        self.model = model
+        self.layer = layer
         self.is_channels_last = getattr(inner, "output_fmt", "") == "NHWC"
 
     def extra_repr(self) -> str:

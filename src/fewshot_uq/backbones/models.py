@@ -13,7 +13,7 @@ from fewshot_uq.backbones.fewshot_networks import FEWSHOT_NETWORKS
 from fewshot_uq.backbones.from_timm import from_timm
 from fewshot_uq.backbones.from_transformers import _Pooled, from_transformers
 from fewshot_uq.backbones.layers import UpToLayer
-from fewshot_uq.backbones.model import Model, described, no_projection
+from fewshot_uq.backbones.model import ADAPTER_CONFIG, Model, described, no_projection
 from fewshot_uq.backbones.pretrained import from_pretraining
 from fewshot_uq.config.backbone import BackboneSpec, is_code, is_timm
 from fewshot_uq.runtime.errors import InputError, listed
@@ -35,7 +35,8 @@ def _with_weights(model: Model, spec: BackboneSpec) -> Model:
 
 
 def _whole_model(spec: BackboneSpec, image_size: int | None) -> Model:
-    name, folder = spec.model, Path(spec.model).expanduser()
+    name = spec.model
+    folder = Path(name).expanduser()
     is_pretrained = (folder / BACKBONE_RECORD).is_file()
     is_family = name.casefold() in FEWSHOT_NETWORKS and (spec.checkpoint or not is_pretrained)
     if spec.family and not is_family:
@@ -58,7 +59,8 @@ def _whole_model(spec: BackboneSpec, image_size: int | None) -> Model:
             f"{name} is a file. Give code as {name}:factory, "
             "and weights as --backbone ARCHITECTURE --checkpoint FILE."
         )
-    if not is_timm(name) and ("/" in name or is_model_folder(name)):
+    is_folder = is_model_folder(name) or (folder / ADAPTER_CONFIG).is_file()
+    if not is_timm(name) and ("/" in name or is_folder):
         return from_transformers(spec)
     return from_timm(spec, image_size)
 
