@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
+import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 import torch
 from PIL import Image
@@ -62,19 +62,14 @@ class Backbone:
     leakage: Callable[[Screened], str] | None = None
     correction: str | None = None
 
-    def __getstate__(self) -> tuple[list[str], bytes]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """Another process cannot import the user's file, so its code goes along."""
         plugins = [x for name, x in list(sys.modules.items()) if name.startswith(MODULE_PREFIX)]
         for plugin in plugins:
             cloudpickle.register_pickle_by_value(plugin)
         torch.save(vars(self), content := io.BytesIO(), pickle_module=cloudpickle)
         folders = {str(Path(plugin.__file__ or "").parent) for plugin in plugins}
-        return sorted(folders), content.getvalue()
-
-    def __setstate__(self, state: tuple[list[str], bytes]) -> None:
-        folders, content = state
-        sys.path += [x for x in folders if x not in sys.path]  # for that file's own neighbours
-        vars(self).update(torch.load(io.BytesIO(content), "cpu", weights_only=False))
+        return _unpickled, (sorted(folders), content.getvalue())
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -192,6 +187,13 @@ class Backbone:
             "std": list(self.std),
             "saw_test_classes": self.spec.saw_test_classes or self._saw(data),
         } | ({"crop": self.crop} if self.crop else {})
+
+
+def _unpickled(folders: list[str], content: bytes) -> Backbone:
+    sys.path += [x for x in folders if x not in sys.path]  # for what the user's file imports
+    backbone = object.__new__(Backbone)
+    vars(backbone).update(torch.load(io.BytesIO(content), "cpu", weights_only=False))
+    return backbone
 
 
 def are_alike(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-4) -> bool:

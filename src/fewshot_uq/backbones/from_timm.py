@@ -4,7 +4,7 @@ import inspect
 import math
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -156,7 +156,7 @@ def _load_checkpoint(module: Any, path: Path, key: str | None, converter: Any) -
         fill(module, _converted(module, tensors, converter), names, key, path)
 
 
-def _load_published(module: Any, name: str, loading: dict[str, Any]) -> None:
+def _load_published(module: Any, name: str, loading: Mapping[str, Any]) -> None:
     """Without a classifier, timm would let any other tensor be missing or left over too."""
     import timm
 

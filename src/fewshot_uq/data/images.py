@@ -77,8 +77,9 @@ def _deep_values(image: Image.Image) -> np.ndarray | None:
         parts = image, image.info[_LOW_BYTES]
         high, low = (np.asarray(ImageOps.exif_transpose(x), np.uint16) for x in parts)
         return np.atleast_3d(256 * high + low)
-    is_deep = image.mode.startswith("I")
-    return np.atleast_3d(ImageOps.exif_transpose(image)) if is_deep else None  # type: ignore[arg-type]
+    if not image.mode.startswith("I"):
+        return None
+    return np.asarray(ImageOps.exif_transpose(image))[..., None]
 
 
 def _least_white(values: np.ndarray, levels: tuple[int, ...] = _WHITES) -> int:
