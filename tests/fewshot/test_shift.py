@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import blobs, pictures, write_folders
@@ -112,7 +114,51 @@ def test_mistakes(refuses, features, images, tmp_path):
     refuses(images | {"shift": "fog:1"}, "no corruption", "contrast")
     refuses(images | {"shift": "jpeg:1,1"}, "twice")
     refuses(images | {"shift": images["ood"]}, "lacks ant")
-    overlapping = write_folders(
-        tmp_path / "part", {k: x[1:] for k, x in pictures(["ant", "bee", "cat"]).items()}
-    )
-    refuses(images | {"shift": overlapping}, "support and query at once")
+
+
+def shifted_queries(inside, other, **settings):
+    """Support rows (E, N K), and the features of the shifted queries (E, N Q, D)."""
+    settings = {"ways": 3, "shots": 5, "queries": 4, "episodes": 50} | settings
+    plan = make_plan(Config.load(None, {"id": inside, "shift": [other], **settings}))
+    episodes = plan.episode_sets[0].take(range(50))
+    (shifted,) = plan.inputs.shifted.values()
+    return episodes.support.reshape(50, -1), shifted.pool.items[episodes.shifted[0].reshape(50, -1)]
+
+
+ORDERS = {
+    "stacked": np.tile(np.arange(240), 3),
+    "interleaved": np.arange(240).repeat(3),
+    "shuffled": np.random.default_rng(0).permutation(240),
+    "stacked and shuffled": np.random.default_rng(0).permutation(720) % 240,
+    "a part": np.flatnonzero(np.arange(240) % 3),
+}
+
+
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("order", ORDERS.values(), ids=ORDERS)
+def test_no_query_is_a_copy_of_a_support_image(order, noise):
+    rows, labels = blobs()
+    copies = rows[order] + np.random.default_rng(0).normal(0, noise, (len(order), 24))
+    original = {x.tobytes(): row for x, row in zip(copies.astype("f4"), order, strict=True)}
+    for support, queries in zip(
+        *shifted_queries((rows, labels), (copies, labels[order])), strict=True
+    ):
+        shown = [original[x.tobytes()] for x in queries]
+        assert set(support).isdisjoint(shown)
+        assert list(labels[shown]) == list(labels[support[::5]].repeat(4))
+
+
+def test_copies_that_cannot_all_be_matched_are_refused():
+    (rows, labels), order = blobs(), ORDERS["stacked and shuffled"]
+    noise = np.random.default_rng(0).normal(size=(720, 24)) * np.tile([0.05, 2], 360)[:, None]
+    with pytest.raises(fewshot_uq.InputError, match="copy of a support image"):
+        shifted_queries((rows, labels), (rows[order] + noise, labels[order]))
+
+
+def test_renamed_and_reordered_image_files_are_matched_by_their_pixels(images, tmp_path):
+    clean = pictures(["ant", "bee", "cat"], 12)
+    dim = write_folders(tmp_path / "dim", {name: x[::-1] // 2 for name, x in clean.items()})
+    settings = images | {"id": write_folders(tmp_path / "clean", clean), "shift": dim}
+    inputs = make_plan(Config.load(None, settings)).inputs
+    names = [Path(x.name).stem for x in inputs.shifted["dim"].pool.items]
+    assert names == 3 * [str(11 - n) for n in range(12)]

@@ -110,17 +110,19 @@ def test_grey_images_and_opposite_backgrounds(settings, tmp_path):
     ink = write_folders(tmp_path / "ink", {"d": 255 - strokes.pop("d")})
     settings |= {"id": write_splits(tmp_path / "chalk", strokes), "epochs": 1}
     plain, inverted = (
-        loaded(settings, ood=ink),
+        loaded(settings, ood={"source": ink, "invert": False}),
         loaded(settings, ood={"source": ink, "invert": True}),
     )
     assert plain.train.shape[1] == 1 and torch.equal(plain.ood["ink"], 255 - inverted.ood["ink"])
     assert not inverted.facts["cautions"]
     upside_down = loaded(settings, test={"source": settings["id"], "invert": True})
-    assert "test images' background is the opposite" in upside_down.facts["cautions"][0]
+    assert "the test set has the opposite background" in upside_down.facts["cautions"][0]
     coloured = loaded(settings, pretrained=True).ood["ood"]
     assert torch.equal(coloured, loaded(settings).ood["ood"].expand(-1, 3, -1, -1))
-    table = train_networks(tmp_path / "out", settings, ood=ink).table("markdown")
-    assert "ink has the opposite background" in table
+    with pytest.raises(InputError, match=r"opposite background.*invert: true"):
+        loaded(settings, ood=ink)
+    results = train_networks(tmp_path / "out", settings, ood={"source": ink, "invert": False})
+    assert "ink has the opposite background" in results.table("markdown")
 
 
 def test_noise_is_in_units_of_the_pixel_range(settings):
@@ -172,10 +174,34 @@ def test_ood_training_data_are_never_ood_test_data(settings, tmp_path):
     assert data.facts["outliers"]["rows"] == 12
 
 
-def test_a_few_test_images_among_the_training_images_are_counted(settings, tmp_path):
+def test_a_few_test_images_among_the_training_images_are_left_out(settings, tmp_path):
     shutil.copy(settings["id"] / "train/bee/0.png", settings["id"] / "test/bee/copy.png")
+    Image.open(settings["id"] / "train/ant/0.png").save(settings["ood"] / "x" / "copy.bmp")
+    data = loaded(settings)
+    assert (len(data.test), len(data.ood["ood"])) == (12, 20)
     table = train_networks(tmp_path / "out", settings, epochs=1).table("markdown")
-    assert "1 test example(s) are also training examples" in table
+    assert "without 1 image(s) that are training examples" in table
+
+
+def test_groups_stay_on_one_side_of_every_split(settings):
+    root = settings["id"]
+    for label, name in enumerate(CLASSES):
+        for n in range(12):
+            (root / "train" / name / f"{n}.png").rename(
+                root / "train" / name / f"patient{label + n // 3}_scan{n:02}.png"
+            )
+    (root / "test/ant/0.png").rename(root / "test/ant/patient5_later.png")
+    data, patients = loaded(settings), (np.arange(3)[:, None] + np.arange(12) // 3).ravel()
+    assert len(data.test) == 11
+    for seed in range(20):
+        fitted, held = data.split(0.2, seed)
+        assert set(patients[fitted]).isdisjoint(patients[held])
+        assert len(set(data.train_labels[held].tolist())) == 3
+        assert len(set(data.train_labels[fitted].tolist())) == 3
+    for n, path in enumerate(sorted((root / "test").rglob("*.png"))):
+        path.rename(path.with_name(f"patient1_again{n}.png"))
+    with pytest.raises(InputError, match="12 of the 12 test examples share a group"):
+        loaded(settings)
 
 
 def test_an_ood_folder_without_a_test_split_is_read_whole(settings, tmp_path):

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -15,11 +16,13 @@ import pytest
 import safetensors.torch
 import torch
 from extracting import extracted
-from helpers import flags, pictures, snapshot, start
+from helpers import encoded, flags, pictures, snapshot, start, write_folders
+from PIL import Image
 from torch.nn.functional import cross_entropy
 
 import fewshot_uq
 from fewshot_uq import InputError
+from fewshot_uq.backbones.pretrained import BackboneRecord
 from fewshot_uq.config.files import list_configs
 from fewshot_uq.config.pretraining import PretrainConfig
 from fewshot_uq.pretraining import data, runner
@@ -110,7 +113,10 @@ def test_leakage_is_worked_out(settings, folder, tmp_path):
         return extracted(backbone, None, source).facts["saw_test_classes"]
 
     renamed = shutil.copytree(settings["id"] / "train" / "a", tmp_path / "renamed" / "zebra").parent
-    assert leakage(settings["id"]) == leakage(pictures([0, 1])) == "no"
+    assert leakage(settings["id"]) == leakage(settings["id"] / "test") == "no"
+    assert leakage(pictures([0, 1])) == leakage(pictures(["rose", "tank"])) == "unknown"
+    files = sorted((settings["id"] / "train" / "a").iterdir())
+    assert leakage({"rose": np.stack([np.asarray(Image.open(x)) for x in files])}) == "yes"
     assert leakage(f"{settings['id']}@train") == leakage(f"{settings['id']}@val") == "yes"
     assert leakage(pictures(["A", "zebra"])) == leakage(renamed) == "yes"
     trained(
@@ -121,7 +127,49 @@ def test_leakage_is_worked_out(settings, folder, tmp_path):
         epochs=1,
     )
     assert leakage(pictures([0, 1], seed=2), tmp_path / "numbers") == "unknown"
-    assert leakage(pictures([4, 5], seed=2), tmp_path / "numbers") == "no"
+    assert leakage(pictures([4, 5], seed=2), tmp_path / "numbers") == "unknown"
+    as_files = write_folders(tmp_path / "files", pictures(["rose", "tank"], pixels=16))
+    assert leakage(as_files, tmp_path / "numbers") == "yes"
+
+
+def test_wordnet_ids_show_other_classes_wherever_they_are_stored(settings, tmp_path):
+    base, val, test = (
+        pictures([f"n0000000{2 * seed}", f"n0000000{2 * seed + 1}"], pixels=16, seed=seed)
+        for seed in range(3)
+    )
+    trained(tmp_path, settings, id=base, val=val, epochs=1)
+    assert extracted(tmp_path, None, test).facts["saw_test_classes"] == "no"
+
+
+def test_validation_keeps_groups_apart(settings, tmp_path):
+    def scans(split, names, patients, seed):
+        for name, images in pictures(names, 2 * len(patients), 16, seed).items():
+            (tmp_path / split / name).mkdir(parents=True)
+            for n, image in enumerate(images):
+                path = tmp_path / split / name / f"patient{patients[n // 2]}_{name}{n}.png"
+                path.write_bytes(encoded(image))
+
+    scans("train", "ab", [1, 2, 3], 0)
+    scans("val", "cd", range(3, 10), 1)
+    _, val = data.open_data(PretrainConfig.load(None, settings | {"id": tmp_path}))
+    assert sorted(Path(x.name).name[7] for x in val.pool.items) == list("456789")
+    assert list(val.pool.class_sizes) == [3, 3]
+
+
+def test_it_writes_neither_into_nor_around_its_data(cli, settings, tmp_path):
+    root = shutil.copytree(settings["id"], tmp_path / "data")
+    before = sorted(tmp_path.rglob("*"))
+    splits = settings | {"id": root / "train", "val": root / "val"}
+    for out in root / "train", root / "val" / "new", root, tmp_path:
+        cli("pretrain", **splits, out=out).refused(out)
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_stored_record_is_written_back_as_it_was():
+    path = Path(__file__).parents[1] / "formats/1/pretraining/backbone/backbone.json"
+    assert json.dumps(BackboneRecord.read(path).as_json()) == json.dumps(
+        json.loads(path.read_text())
+    )
 
 
 @pytest.mark.parametrize(

@@ -101,6 +101,16 @@ def test_export_does_not_overwrite_other_episodes(cli, features, exported):
     cli("episodes", **features, seed=1, out=exported).refused("3w2s.npz", "other episodes")
 
 
+def test_export_keeps_a_users_files_and_stays_out_of_the_data(cli, features, images, tmp_path):
+    (folder := tmp_path / "notes").mkdir()
+    (folder / "ood-rows.csv").write_text("Mine.")
+    cli("episodes", **features, out=folder).refused("ood-rows.csv")
+    assert [(x.name, x.read_text()) for x in folder.iterdir()] == [("ood-rows.csv", "Mine.")]
+    cli("episodes", id=images["id"], out=images["id"] / "e").refused("which this command reads")
+    outcome = cli("extract", images["id"], backbone=images["backbone"], out=images["id"] / "x.npz")
+    outcome.refused("which this command reads")
+
+
 def put(key, index, value):
     def change(arrays):
         arrays[key][index] = value(arrays) if callable(value) else value

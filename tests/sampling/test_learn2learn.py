@@ -39,6 +39,17 @@ def test_its_sampler_is_reproducible_and_leaves_global_randomness_alone(l2l, fea
         assert not np.array_equal(episodes_of(**features, **other)[0].query, episodes.query)
 
 
+def test_repeated_rows_stay_on_one_side(l2l, features):
+    rows, labels = (x[::3].repeat(3, 0) for x in blobs())
+    episodes, _ = episodes_of(**features | {"id": (rows, labels)}, sampler="learn2learn")
+    for support, query in zip(episodes.support // 3, episodes.query // 3, strict=True):
+        assert set(support.flat).isdisjoint(query.flat)
+    data = l2l.MetaDataset(torch.utils.data.TensorDataset(*map(torch.tensor, (rows, labels))))
+    taskset = l2l.Taskset(data, [l2l.transforms.FusedNWaysKShots(data, 3, 20)], num_tasks=5)
+    with pytest.raises(fewshot_uq.InputError, match="one group"):
+        episodes_of(id=taskset, shots=5)
+
+
 def test_a_meta_dataset_is_a_data_set(l2l, features):
     dataset = l2l.MetaDataset(torch.utils.data.TensorDataset(*map(torch.tensor, blobs(0))))
     expected = fewshot_uq.run(**features).per_episode()

@@ -20,7 +20,8 @@ def pretrain(config: str | Path | None = None, *, out: str | Path, **settings: A
     them. What `out` already holds is continued. Raises `InputError` for a mistake in the settings
     or the data, and when the loss diverges.
     """
-    checked, folder = PretrainConfig.load(config, settings), Path(out).expanduser().absolute()
+    checked = PretrainConfig.load(config, settings)
+    folder = Path(out).expanduser().absolute()
     title = f"{checked.network} on {checked.id.label}"
 
     def plots(history: list[Epoch]) -> Iterator[Plot]:

@@ -78,7 +78,9 @@ class PretrainConfig(CommandConfig):
         if self.network in OWN_NETWORKS and self.network not in BACKBONE_NETWORKS:
             raise ValueError(f"{self.network} is for whole networks. Try conv4.")
         for objective, keys in KEYS_OF_OBJECTIVE.items():
-            for key in keys if objective != self.objective else ():
+            if objective == self.objective:
+                continue
+            for key in keys:
                 if getattr(self, key) != type(self).model_fields[key].default:
                     raise ValueError(f"'{key}' is for the objective {objective}.")
         if self.id.is_held_out or (self.val and self.val.is_held_out):

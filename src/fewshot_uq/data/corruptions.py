@@ -51,7 +51,8 @@ def corrupted_pixels(
     stored: StoredImage, corruption: Corruption, is_grey: bool = False
 ) -> np.ndarray:
     """uint8 (H, W[, 3]). A large image is first brought down, or resizing would undo the damage."""
-    image, (change, strengths) = decode(stored), _KINDS[corruption.corruption]
+    image = decode(stored)
+    change, strengths = _KINDS[corruption.corruption]
     if (scale := _SIDE / min(image.size)) < 1:
         size = round(scale * image.width), round(scale * image.height)
         image = image.resize(size, Image.Resampling.BICUBIC)
@@ -72,7 +73,9 @@ def corrupted(data: DataSet, corruption: Corruption, is_grey: bool = False) -> D
         StoredImage(x.name, partial(corrupted_pixels, x, corruption, is_grey))
         for x in data.pool.items
     )
-    tag = f"{corruption.label} {REVISION}".encode() + b" grey" * is_grey
+    tag = f"{corruption.label} {REVISION}".encode()
+    if is_grey:
+        tag += b" grey"
     screened = replace(
         data.screened,
         pool=replace(data.pool, items=np.fromiter(images, object)),

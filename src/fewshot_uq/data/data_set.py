@@ -4,15 +4,18 @@ import itertools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
+from fewshot_uq.config.experiment import source_paths
 from fewshot_uq.config.source import Source
-from fewshot_uq.data.giveaways import lookalikes, repeats
+from fewshot_uq.data.groups import MOST_REPEATS, find_groups, group_numbers
 from fewshot_uq.data.opening import open_source
 from fewshot_uq.data.pool import Pool
+from fewshot_uq.data.readers.registry import own_split
 from fewshot_uq.data.screening import Screened, screen
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.probes import is_same_backbone
@@ -21,6 +24,17 @@ from fewshot_uq.runtime.stored import Facts
 
 # Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
 _IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
+_COUNTER = re.compile(r"(?:c|cls|class|label|category|cluster)?[-_ ]?[0-9]+", re.IGNORECASE)
+Kind = TypeVar("Kind", bound="DataSet")
+
+
+def origin_of(source: Source, root: Path | None) -> str | None:
+    """The same for every split of one file, folder or named set. None for a Python object."""
+    if source.data is not None:
+        return None
+    if path := next(filter(Path.exists, source_paths(source, root)), None):
+        return str(path.resolve().parent if own_split(path) else path.resolve())
+    return None if source.source.startswith("<") else source.source
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,77 +55,110 @@ class DataSet:
         pool = open_source(source, root, part)
         pool = pool.cut_to_smallest_class() if equal_class_sizes else pool
         screened = screen(pool, skip_corrupt)
-        data = cls(source.label, source, screened)
-        return data.cautioned(*pool.cautions, *repeats(screened.digests), *lookalikes(pool.classes))
-
-    def cautioned(self, *texts: str) -> Self:
-        for text in texts:
-            log.warning("%s: %s.", self.label, text)
-        return replace(self, screened=replace(self.screened, pool=self.pool.cautioned(*texts)))
+        pool = replace(screened.pool, groups=find_groups(screened))
+        return cls(
+            source.label, source, replace(screened, pool=pool, origin=origin_of(source, root))
+        )
 
     def __str__(self) -> str:
         size = f"{len(self.pool.labels):,} rows in {len(self.pool.classes)} classes"
+        if self.groups is not None:
+            size += f" and {self.groups.max() + 1:,} groups"
         return f"{self.label}: {self.pool.form}; {self.pool.split}; {size}."
 
     @property
     def pool(self) -> Pool:
         return self.screened.pool
 
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        """(n,) numbers from 0, or None if no two rows show one thing."""
+        return group_numbers(self.pool)
+
     def take(self, rows: np.ndarray) -> Self:
-        digests = [self.screened.digests[row] for row in rows]
-        return replace(
-            self, screened=replace(self.screened, pool=self.pool.take(rows), digests=digests)
-        )
+        return replace(self, screened=self.screened.take(rows))
+
+    def without(self, is_left_out: np.ndarray, what: str) -> Self:
+        """Captions then say so. `what` follows the count, as in "that are also in CUB"."""
+        if not is_left_out.any():
+            return self
+        left_out = f"{is_left_out.sum():,} image(s) {what}"
+        log.info("%s: leaving out %s.", self.label, left_out)
+        kept = self.take(np.flatnonzero(~is_left_out))
+        screened = replace(kept.screened, left_out=(*self.screened.left_out, left_out))
+        return replace(kept, screened=screened)
 
     def at_most(self, size: int) -> Self:
         """The first rows of every class."""
         return self.take(self.pool.first_rows(size))
 
     def is_also_in(self, other: "DataSet") -> np.ndarray:
-        """For each row, whether the other set has one with the same content."""
-        known = set(other.screened.digests)
-        return np.array([digest in known for digest in self.screened.digests])
+        """For each row, whether the other set has one with the same pixels or features."""
+        known = set(other.screened.identities)
+        return np.array([identity in known for identity in self.screened.identities])
+
+    def shares_many_with(self, other: "DataSet") -> bool:
+        """More images than ImageNet's classes have in common."""
+        smaller = min(len(self.pool.labels), len(other.pool.labels))
+        return bool(self.is_also_in(other).sum() > MOST_REPEATS * smaller)
 
     def description(self) -> dict[str, Any]:
         return {
             "name": self.label,
             "form": self.pool.form,
-            "split": self.pool.split,
+            "split": ", less ".join([str(self.pool.split), *self.screened.left_out]),
             "rows": len(self.pool.labels),
             "classes": list(self.pool.classes),
             "resolution": self.screened.resolution,
             "skipped": self.screened.skipped,
             "published_file": self.pool.facts.get("published_file"),
-        } | ({"cautions": self.pool.cautions} if self.pool.cautions else {})
+        }
+
+
+def _spelling(name: str) -> str:
+    return name.casefold().replace("_", " ") if len(name) > 1 else name
 
 
 def shared_names(first: DataSet, second: DataSet) -> set[str]:
     """Numbers say nothing, since each file counts from 0; nor does an unsorted folder's name."""
-    is_unsorted = min(len(first.pool.classes), len(second.pool.classes)) == 1
-    if is_unsorted and first.source.source != second.source.source:
+    names = {name for name in second.pool.classes if not name.isdecimal()}
+    if first.source.source == second.source.source and first.source.data is second.source.data:
+        return names.intersection(first.pool.classes)
+    if min(len(first.pool.classes), len(second.pool.classes)) == 1:
         return set()
-    return {name for name in {*first.pool.classes} & {*second.pool.classes} if not name.isdecimal()}
+    known = set(map(_spelling, first.pool.classes))
+    return {name for name in names if _spelling(name) in known and not _COUNTER.fullmatch(name)}
 
 
-def refuse_overlap(
-    first: DataSet, second: DataSet, remedy: str, may_share_names: bool = False
-) -> None:
+def refuse_overlap(first: DataSet, second: DataSet, remedy: str) -> None:
     """Refuse if `second` has one of `first`'s classes, by name or by most of its images."""
-    is_shared = second.is_also_in(first)
-    shared = np.bincount(second.pool.labels, is_shared)
+    shared = np.bincount(second.pool.labels, second.is_also_in(first))
     classes = {second.pool.classes[c] for c in np.flatnonzero(2 * shared > second.pool.class_sizes)}
-    alike = shared_names(first, second)
-    classes |= set(filter(_IDENTIFYING_NAME.fullmatch, alike)) if may_share_names else alike
-    if classes:
+    if classes := classes | shared_names(first, second):
         names = listed(sorted(classes))
         raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
-    if alike:
-        names = listed(sorted(alike))
-        log.warning("%s and %s both have the class(es) %s.", first.label, second.label, names)
-    if is_shared.any():
-        log.warning(
-            "%s has %d image(s) that are also in %s.", second.label, is_shared.sum(), first.label
-        )
+
+
+def unseen_part(data: DataSet, tested: DataSet, remedy: str) -> DataSet:
+    """What may be learnt from, or may choose an epoch."""
+    refuse_overlap(tested, data, remedy)
+    if not data.shares_many_with(tested):
+        return data
+    return data.without(data.is_also_in(tested), f"that are also in {tested.label}")
+
+
+def ood_part(outside: Kind, inside: DataSet) -> Kind:
+    """Without in-distribution images, nor the classes that another source also happens to have."""
+    names = shared_names(inside, outside)
+    origin = inside.screened.origin
+    is_same_source = origin is not None and origin == outside.screened.origin
+    is_by_chance = not is_same_source and not any(map(_IDENTIFYING_NAME.fullmatch, names))
+    if is_by_chance and len(names) < len(outside.pool.classes):
+        is_named = np.isin(outside.pool.class_of_rows, list(names))
+        outside = outside.without(is_named, f"of the in-distribution {listed(sorted(names), 3)}")
+    remedy = "Choose other classes (SOURCE@a,b,c). For the same ones in another style, use --shift."
+    refuse_overlap(inside, outside, remedy)
+    return outside.without(outside.is_also_in(inside), f"that are also in {inside.label}")
 
 
 def refuse_mixed_features(

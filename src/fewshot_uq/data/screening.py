@@ -1,39 +1,66 @@
-"""One quick pass over a pool before the long work: fingerprints, sizes and unreadable images."""
+"""One pass over a pool before the long work: fingerprints, sizes and unreadable images."""
 
 import hashlib
 import json
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
-import PIL
-from PIL import ExifTags
+import PIL.Image
 
-from fewshot_uq.data.images import content_digest, open_image, to_rgb
+from fewshot_uq.data.images import content_digest, decode
 from fewshot_uq.data.pool import Pool, StoredImage
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import cache_folder, text_digest, write_text
 from fewshot_uq.runtime.progress import log, progress_bar
 
 Value = TypeVar("Value")
+_THUMBNAIL_SIDE = 8
 
 
 @dataclass(frozen=True)
 class Screened:
     pool: Pool
-    digests: list[bytes]  # of each row's content
+    digests: list[bytes]  # of each row as it is stored: the key of what is computed from it
+    identities: list[bytes]  # of each row's pixels, however they are stored, or of its features
     resolution: tuple[int, int] | None  # the images' median width and height
     skipped: dict[str, str]  # unreadable images, and why
     largest: tuple[int, int] = (0, 0)  # width and height
+    is_grey: bool = False  # every image
+    origin: str | None = None  # the same for every split of one file, folder or named set
+    left_out: tuple[str, ...] = ()  # rows that would have leaked, in words
 
     @cached_property
     def fingerprint(self) -> str:
         """Covers the content and class of every row, in order."""
         labels = self.pool.labels.astype("<i8").tobytes()
         return hashlib.sha256(b"".join(self.digests) + labels).hexdigest()[:24]
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(
+            self,
+            pool=self.pool.take(rows),
+            digests=[self.digests[row] for row in rows],
+            identities=[self.identities[row] for row in rows],
+        )
+
+    @cached_property
+    def vectors(self) -> np.ndarray:
+        """(n, D), for telling which rows look alike: the features, or tiny RGB images."""
+        if not self.pool.has_images:
+            return self.pool.items
+        found = _remembered(_thumbnail, list(self.pool.items), self.digests, "Comparing images")
+        return np.array([np.frombuffer(bytes.fromhex(x), np.uint8) for x in found], np.float32)
+
+
+class _Decoded(NamedTuple):
+    width: int
+    height: int
+    is_grey: bool
+    identity: str  # in hexadecimal
 
 
 def _for_each(
@@ -55,26 +82,34 @@ def _digest(image: StoredImage) -> bytes:
         return content_digest(str(error).encode(errors="replace"))
 
 
-def _size_or_fault(stored: StoredImage) -> tuple[int, int] | str:
+def _decoded_or_fault(stored: StoredImage) -> _Decoded | str:
     try:
-        image = open_image(stored.fetch())
-        is_sideways = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        is_sideways &= image.format != "TIFF"  # Pillow gives its size upright already
-        size = (image.height, image.width) if is_sideways else image.size
-        image.draft(None, (1, 1))  # a JPEG decodes at an eighth of its size, yet is read to its end
-        to_rgb(image)
+        image = decode(stored)
     except Exception as error:  # Pillow's decoders raise many kinds
         return str(error) or type(error).__name__
-    return size
+    pixels = np.asarray(image)
+    is_grey = all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2))
+    return _Decoded(image.width, image.height, is_grey, content_digest(pixels).hex())
 
 
-def _sizes_or_faults(images: Sequence[StoredImage], digests: list[bytes]) -> list[list[int] | str]:
-    key = text_digest(PIL.__version__, hashlib.sha256(b"".join(digests)).hexdigest())
-    note = cache_folder() / "screened-2" / f"{key}.json"
+def _thumbnail(stored: StoredImage) -> str:
+    return decode(stored).resize((_THUMBNAIL_SIDE,) * 2, PIL.Image.Resampling.BOX).tobytes().hex()
+
+
+def _remembered(
+    function: Callable[[StoredImage], object],
+    images: Sequence[StoredImage],
+    digests: list[bytes],
+    what: str,
+) -> list[Any]:
+    """The function's value for each image, as JSON, through the cache."""
+    content = hashlib.sha256(b"".join(digests)).hexdigest()
+    key = text_digest(PIL.__version__, function.__name__, content)
+    note = cache_folder() / "screened-3" / f"{key}.json"
     try:
         return json.loads(note.read_text())
     except (OSError, ValueError):
-        text = json.dumps(_for_each(_size_or_fault, images, "Checking images"))
+        text = json.dumps(_for_each(function, images, what))
         write_text(note, text)
         return json.loads(text)
 
@@ -84,12 +119,16 @@ def screen(pool: Pool, skip_corrupt: bool = False) -> Screened:
         resolution = pool.facts.get("resolution")
         digests = [content_digest(row.tobytes()) for row in pool.items]
         return Screened(
-            pool, digests, tuple(resolution) if resolution else None, pool.facts.get("skipped", {})
+            pool,
+            digests=digests,
+            identities=digests,
+            resolution=tuple(resolution) if resolution else None,
+            skipped=pool.facts.get("skipped", {}),
         )
 
     images = list(pool.items)
     digests = _for_each(_digest, images, "Reading images")
-    found = _sizes_or_faults(images, digests)
+    found = _remembered(_decoded_or_fault, images, digests, "Checking images")
     faults = {images[row].name: why for row, why in enumerate(found) if isinstance(why, str)}
     if faults:
         name, why = next(iter(faults.items()))
@@ -100,8 +139,16 @@ def screen(pool: Pool, skip_corrupt: bool = False) -> Screened:
                 "Replace it, or pass --skip-corrupt to leave such images out."
             )
         log.warning("Skipped %d unreadable image(s), such as %s (%s).", len(faults), name, why)
-    rows = [row for row, size in enumerate(found) if not isinstance(size, str)]
-    sizes = np.array([found[row] for row in rows])
-    (width, height), largest = np.rint(np.median(sizes, axis=0)), tuple(sizes.max(0).tolist())
-    kept = [digests[row] for row in rows]
-    return Screened(pool.take(np.array(rows)), kept, (int(width), int(height)), faults, largest)
+    rows = [row for row, outcome in enumerate(found) if not isinstance(outcome, str)]
+    decoded = [_Decoded(*found[row]) for row in rows]
+    sizes = np.array([(image.width, image.height) for image in decoded])
+    width, height = np.rint(np.median(sizes, axis=0))
+    return Screened(
+        pool.take(np.array(rows)),
+        digests=[digests[row] for row in rows],
+        identities=[bytes.fromhex(image.identity) for image in decoded],
+        resolution=(int(width), int(height)),
+        skipped=faults,
+        largest=tuple(sizes.max(0).tolist()),
+        is_grey=all(image.is_grey for image in decoded),
+    )

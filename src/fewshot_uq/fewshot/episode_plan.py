@@ -12,6 +12,7 @@ from fewshot_uq.config.fewshot import (
     DEFAULT_WAYS,
     Config,
 )
+from fewshot_uq.data.groups import groups_digest
 from fewshot_uq.data.objects import is_taskset
 from fewshot_uq.fewshot.inputs import Inputs
 from fewshot_uq.runtime.errors import InputError
@@ -46,16 +47,17 @@ def wanted_settings(config: Config) -> list[tuple[int, int]]:
 def _from_users_taskset(config: Config, inputs: Inputs) -> list[EpisodeSet]:
     if config.shots is None:
         raise InputError("With a Taskset, set shots: how many of a class's images are support.")
-    taskset, ood = config.id.data, inputs.ood_layouts
+    taskset = config.id.data
     count = config.episodes or (taskset.num_tasks if taskset.num_tasks > 0 else DEFAULT_EPISODES)
-    inside = inputs.inside
-    rows, layout = inside.pool.positions, inputs.layouts[inside]
-    return [from_taskset(taskset, rows, k, count, config.seed, layout, ood) for k in config.shots]
+    rows = inputs.inside.pool.positions
+    layouts = inputs.layouts[inputs.inside], inputs.ood_layouts
+    return [from_taskset(taskset, rows, k, count, config.seed, *layouts) for k in config.shots]
 
 
 def episode_sets(config: Config, inputs: Inputs) -> list[EpisodeSet]:
     layouts = inputs.layouts[inputs.inside], inputs.ood_layouts
-    pairs, count = wanted_settings(config), config.episodes or DEFAULT_EPISODES
+    pairs = wanted_settings(config)
+    count = config.episodes or DEFAULT_EPISODES
     if folder := config.episodes_from:
         sets = [read_episodes(folder, *x, config.episodes, config.seed, *layouts) for x in pairs]
     elif is_taskset(config.id.data):
@@ -76,11 +78,14 @@ def _completed(episodes: EpisodeSet, config: Config, inputs: Inputs) -> EpisodeS
     """With what is drawn in the same way, wherever the support sets came from."""
     data = inputs.outliers
     shares = {key: x for key in ("query_balance", "ood_share") if (x := getattr(config, key))}
+    origin = [episodes.origin, *(f"{key} {x:g}" for key, x in shares.items())]
+    if groups := [x.groups for x in inputs.layouts.values() if x.groups is not None]:
+        origin.append(f"groups {groups_digest(*groups)} kept apart")
     return replace(
         episodes,
         outliers=Layout(data.label, np.zeros_like(data.pool.labels), ("all",)) if data else None,
         shifted=inputs.shifted_layouts,
-        origin=", ".join([episodes.origin, *(f"{key} {x:g}" for key, x in shares.items())]),
+        origin=", ".join(origin),
         **shares,
     )
 
@@ -88,7 +93,8 @@ def _completed(episodes: EpisodeSet, config: Config, inputs: Inputs) -> EpisodeS
 def calibration_set(episodes: EpisodeSet, config: Config, inputs: Inputs) -> EpisodeSet:
     """Episodes of the same shape and balance, from the calibration classes."""
     assert inputs.calibration is not None
-    setting, count = episodes.setting, config.calibration_episodes or CALIBRATION_EPISODES
+    setting = episodes.setting
+    count = config.calibration_episodes or CALIBRATION_EPISODES
     if count * setting.n_queries * setting.n_way > _MOST_CALIBRATION_NUMBERS:
         most = _MOST_CALIBRATION_NUMBERS // (setting.n_queries * setting.n_way)
         raise InputError(f"At {setting}, --calibration-episodes is limited to {most:,}. Lower it.")

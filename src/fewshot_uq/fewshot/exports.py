@@ -13,7 +13,9 @@ from fewshot_uq.fewshot.episode_plan import episode_sets
 from fewshot_uq.fewshot.inputs import open_data_set, open_inputs
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.sampling.files import write_episodes, write_rows
+from fewshot_uq.runtime.files import write_text
+from fewshot_uq.runtime.outputs import refuse_writing_into
+from fewshot_uq.sampling.files import rows_text, write_episodes
 
 
 def export_features(config: Config, path: Path | None) -> Pool:
@@ -21,9 +23,12 @@ def export_features(config: Config, path: Path | None) -> Pool:
     spec, *others = config.backbone or [BackboneSpec(model=DEFAULT_BACKBONE)]
     if others or (path and path.suffix != ".npz"):
         raise InputError("extract takes one backbone, and writes one file that ends in .npz.")
-    if path and path.exists():
-        raise InputError(f"{path} exists. Delete it, or choose another --out.")
-    device, data = choose_device(config.device), open_data_set(config.id, config)
+    if path:
+        if path.exists() or path.is_symlink():
+            raise InputError(f"{path} exists. Delete it, or choose another --out.")
+        refuse_writing_into(path, config.input_paths())
+    device = choose_device(config.device)
+    data = open_data_set(config.id, config)
     if not data.pool.has_images:
         raise InputError(f"{config.id.source} holds features already.")
     resolution = data.screened.resolution
@@ -42,12 +47,21 @@ def export_features(config: Config, path: Path | None) -> Pool:
 
 def export_episodes(config: Config, folder: Path) -> dict[Path, dict[str, str]]:
     """Write one file a setting, and what the row numbers mean. Returns the fingerprints."""
+    refuse_writing_into(folder, config.input_paths())
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give a folder as --out.")
     inputs = open_inputs(config.model_copy(update={"shift": ()}))
     sets = episode_sets(config, inputs)
-    written = {write_episodes(folder, episodes): episodes.fingerprints() for episodes in sets}
     outside = zip(sets[0].ood_keys, inputs.ood.values(), strict=True)
+    lists = {}
     for key, data in [("id", inputs.inside), *outside]:
         if key != "held_out":
             names = [Path(x.name).name if data.pool.has_images else "" for x in data.pool.items]
-            write_rows(folder / f"{key}-rows.csv", inputs.layouts[data], names)
+            lists[folder / f"{key}-rows.csv"] = rows_text(inputs.layouts[data], names)
+    for path, text in lists.items():
+        if path.exists() and path.read_bytes() != text.encode(errors="backslashreplace"):
+            raise InputError(f"{path} exists, and lists other rows. Choose another --out.")
+    written = {write_episodes(folder, episodes): episodes.fingerprints() for episodes in sets}
+    for path, text in lists.items():
+        write_text(path, text)
     return written

@@ -4,11 +4,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
+import numpy as np
+
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.config.source import Source
-from fewshot_uq.data.data_set import DataSet, refuse_overlap
-from fewshot_uq.data.giveaways import other_scale
-from fewshot_uq.fewshot.shifts import is_row_for_row, open_shifted
+from fewshot_uq.data.data_set import DataSet, ood_part, unseen_part
+from fewshot_uq.data.giveaways import refuse_lookalikes, refuse_other_scale
+from fewshot_uq.data.groups import rows_of_same_group
+from fewshot_uq.fewshot.shifts import Shifted, open_shifted
 from fewshot_uq.methods.base import Head
 from fewshot_uq.runtime.errors import InputError, MissingSplitError
 from fewshot_uq.runtime.progress import log
@@ -22,7 +25,7 @@ class Inputs:
     outliers: DataSet | None = None  # OOD training data
     base: DataSet | None = None  # only its mean is used
     calibration: DataSet | None = None  # whose episodes steps are fitted on
-    shifted: dict[str, DataSet] = field(default_factory=dict)  # by label
+    shifted: dict[str, Shifted] = field(default_factory=dict)  # by label
 
     @property
     def unseen(self) -> dict[str, DataSet]:
@@ -37,7 +40,26 @@ class Inputs:
     @cached_property
     def layouts(self) -> dict[DataSet, Layout]:
         """One object for each data set: sampling knows held-out classes by that identity."""
-        return {d: Layout(d.label, d.pool.labels, d.pool.classes) for d in self.distinct}
+        return {
+            data: Layout(data.label, data.pool.labels, data.pool.classes, self._groups(data))
+            for data in self.distinct
+        }
+
+    def _groups(self, data: DataSet) -> np.ndarray | None:
+        """Its own, if episodes are drawn from it. Else the in-distribution ones that it shows."""
+        inside = self.inside
+        if data in (inside, self.calibration):
+            return data.groups
+        if isinstance(data, Shifted) and not data.is_row_for_row:
+            rows = data.originals
+        elif data in self.ood.values():
+            rows = rows_of_same_group(inside.pool, data.pool)
+        else:
+            return None
+        if (rows < 0).all():
+            return None
+        groups = rows if inside.groups is None else inside.groups[rows]
+        return np.where(rows < 0, len(inside.pool.labels), groups)  # no support image's number
 
     @property
     def ood_layouts(self) -> tuple[Layout, ...]:
@@ -45,7 +67,7 @@ class Inputs:
 
     @property
     def shifted_layouts(self) -> tuple[Layout, ...]:
-        sets = (self.inside if is_row_for_row(self.inside, x) else x for x in self.shifted.values())
+        sets = (self.inside if x.is_row_for_row else x for x in self.shifted.values())
         return tuple(self.layouts[data] for data in sets)
 
 
@@ -63,31 +85,33 @@ _UNSEEN = {  # by key: its split of the in-distribution source, and what needs i
 
 
 def _open_unseen(config: Config, key: str, tested: list[DataSet]) -> DataSet:
-    (split, need), given = _UNSEEN[key], getattr(config, key)
+    split, need = _UNSEEN[key]
+    given = getattr(config, key)
     try:
         unseen = open_data_set(given or config.id.at_split(split), config)
     except MissingSplitError as error:
         if given:
             raise
         raise InputError(f"{need}, but {error.fact} Name them with --{key}.") from error
+    remedy = f"What is learnt from must be unseen in tests: set --{key}."
     for data in tested:
-        refuse_overlap(data, unseen, f"What is learnt from must be unseen in tests: set --{key}.")
+        unseen = unseen_part(unseen, data, remedy)
     return unseen
+
+
+def _open_ood(source: Source, inside: DataSet, config: Config) -> DataSet:
+    if source.is_held_out:
+        return inside
+    outside = ood_part(open_data_set(source, config), inside)
+    refuse_other_scale(inside, outside)
+    return outside
 
 
 def open_inputs(config: Config, heads: Collection[Head] = (), calibrates: bool = False) -> Inputs:
     inside = open_data_set(config.id, config)
-    ood = {s.label: inside if s.is_held_out else open_data_set(s, config) for s in config.ood}
-    for label, data in ood.items():
-        if data is not inside and data.pool.items.shape[1:] == inside.pool.items.shape[1:]:
-            ood[label] = data.cautioned(*other_scale(inside.pool, data.pool))
+    refuse_lookalikes(inside)
+    ood = {source.label: _open_ood(source, inside, config) for source in config.ood}
     tested = Inputs(inside, ood).distinct
-    for outside in tested[1:]:
-        # Another source may show the same things in another style, which is a kind of OOD too.
-        is_other = outside.source.source != inside.source.source
-        refuse_overlap(
-            inside, outside, "Choose other classes (SOURCE@a,b,c), or --ood held-out.", is_other
-        )
     is_needed = {
         "outliers": any(head.needs_outliers for head in heads),
         "base": any(head.needs_base for head in heads),
@@ -96,7 +120,7 @@ def open_inputs(config: Config, heads: Collection[Head] = (), calibrates: bool =
     unseen = {key: _open_unseen(config, key, tested) for key in _UNSEEN if is_needed[key]}
     if calibrates and is_needed["outliers"]:
         remedy = "A Prior Network cannot be calibrated on its outliers: set --outliers SOURCE@base."
-        refuse_overlap(unseen["calibration"], unseen["outliers"], remedy)
+        unseen["outliers"] = unseen_part(unseen["outliers"], unseen["calibration"], remedy)
     open_data = partial(open_data_set, config=config)
     shifted = {shift.label: open_shifted(shift, inside, open_data) for shift in config.shift}
     return Inputs(inside, ood, **unseen, shifted=shifted)

@@ -44,12 +44,17 @@ def tested_sources(config: Config, validation: Inputs, named: dict[str, Any]) ->
             if not source.is_held_out:
                 test = open_data_set(source, config)
                 is_validation = any(
-                    test.screened.digests == d.screened.digests for d in validation.distinct
+                    test.screened.identities == d.screened.identities for d in validation.distinct
                 )
                 if is_validation and key not in named:
                     continue
                 for data in validation.distinct:
                     refuse_overlap(test, data, "Tuning must not see test classes.")
+                    if data.shares_many_with(test):
+                        raise InputError(
+                            f"{data.is_also_in(test).sum():,} image(s) of {data.label} are also "
+                            f"in {test.label}. Tuning must not see test images: remove them."
+                        )
             kept.append(source)
         if kept:
             tested[key] = kept[0] if key == "id" else tuple(kept)

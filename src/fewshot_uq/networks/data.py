@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewshot_uq.data.groups import rows_of_each
 from fewshot_uq.runtime.errors import InputError
 
 Draw = Callable[[int], Tensor]
@@ -37,13 +38,16 @@ class Data:
     test_labels: Tensor
     ood: dict[str, Tensor]
     outliers: Outliers | None
-    facts: dict[str, Any]  # on `train`, `test`, `ood`, `outliers`, any `shift`, and `cautions`
+    facts: dict[
+        str, Any
+    ]  # on `train`, `test`, `ood`, `outliers`, any `shift`, and remarks as `cautions`
     noise: float = 0.0
     spread: float | None = None  # of Gaussian classes
     clean_ood: frozenset[str] = frozenset()
     pixel_range: tuple[float, float] = (0.0, 1.0)
     shifted: dict[str, tuple[Tensor, Tensor]] = field(default_factory=dict)  # inputs and labels
     probes: dict[str, Tensor] = field(default_factory=dict)  # inputs that figures show
+    train_groups: np.ndarray | None = None  # (n,) numbers of the rows that show one thing
 
     def network_input(self, inputs: Tensor, is_noisy: bool = True) -> Tensor:
         scaled = in_range(inputs, *self.pixel_range)
@@ -53,13 +57,28 @@ class Data:
         return scaled + self.noise * torch.randn(scaled.shape).to(scaled.device)
 
     def split(self, validation_share: float, seed: int) -> tuple[Tensor, Tensor]:
-        """Rows of `train` for fitting and for validation, with that share of each class."""
+        """Rows of `train` for fitting and for validation, with that share of each class.
+
+        A group goes to one side whole, so a share may be passed.
+        """
         labels = self.train_labels.numpy()
+        groups = np.arange(len(labels)) if self.train_groups is None else self.train_groups
         order = np.random.PCG64(seed).random_raw(len(labels)).argsort()
+        members = rows_of_each(groups)
+        sizes = np.bincount(labels, minlength=len(self.classes))
+        left = sizes.copy()
         is_held = np.zeros(len(labels), bool)
         for label, name in enumerate(self.classes):
-            rows = order[labels[order] == label]
-            if len(rows) < 2:
-                raise InputError(f"The class '{name}' needs two examples: to fit and to validate.")
-            is_held[rows[: np.clip(round(validation_share * len(rows)), 1, len(rows) - 1)]] = True
+            wanted = max(round(validation_share * int(sizes[label])), 1)
+            for row in order[labels[order] == label]:
+                if sizes[label] - left[label] >= wanted:
+                    break
+                rows = members[groups[row]]
+                taken = np.bincount(labels[rows], minlength=len(sizes))
+                if not is_held[row] and (taken < left).all():
+                    is_held[rows] = True
+                    left -= taken
+            if left[label] == sizes[label]:
+                what = "examples" if self.train_groups is None else "groups, such as patients"
+                raise InputError(f"The class '{name}' needs two {what}: to fit and to validate.")
         return torch.from_numpy(np.flatnonzero(~is_held)), torch.from_numpy(np.flatnonzero(is_held))

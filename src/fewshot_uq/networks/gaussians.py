@@ -38,15 +38,15 @@ def three_gaussians(spread: float) -> Data:
 
     classes = ("0", "1", "2")
     return Data(
-        f"Gaussians, spread {spread:g}",
-        classes,
-        train,
-        torch.tensor(labels),
-        test,
-        torch.tensor(labels),
-        {"far points": ood},
-        lambda _: drawn_from(outliers),
-        {
+        title=f"Gaussians, spread {spread:g}",
+        classes=classes,
+        train=train,
+        train_labels=torch.tensor(labels),
+        test=test,
+        test_labels=torch.tensor(labels),
+        ood={"far points": ood},
+        outliers=lambda _: drawn_from(outliers),
+        facts={
             "train": facts("Gaussian points", train)
             | {"classes": list(classes), "commonest_share": 1 / 3},
             "test": facts("Gaussian points", test) | {"classes": list(classes)},

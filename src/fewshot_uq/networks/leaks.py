@@ -1,12 +1,11 @@
-"""Checks that no data set leaks into another, or gives itself away."""
+"""Keeping each data set from leaking into another, or giving itself away."""
 
-import itertools
 from collections.abc import Iterator
-from pathlib import Path
 
-from fewshot_uq.data.data_set import DataSet, refuse_overlap, shared_names
-from fewshot_uq.data.giveaways import other_scale
-from fewshot_uq.data.readers.registry import own_split
+from fewshot_uq.config.networks import ImageSource, NetworkConfig
+from fewshot_uq.data.data_set import DataSet, ood_part, refuse_overlap
+from fewshot_uq.data.giveaways import refuse_other_scale
+from fewshot_uq.data.groups import rows_of_same_group
 from fewshot_uq.data.splits import named_split
 from fewshot_uq.networks.loading import Loaded
 from fewshot_uq.runtime.errors import InputError, listed
@@ -14,11 +13,9 @@ from fewshot_uq.runtime.errors import InputError, listed
 
 def _origin(data: DataSet) -> object:
     """The same for every split of one source."""
-    if data.source.data is not None:
-        return id(data.source.data)
-    if not (path := Path(data.source.source)).is_absolute():
-        return data.pool.form if data.pool.form.startswith("torchvision") else str(path)
-    return path.resolve().parent if own_split(path) else path.resolve()
+    if data.pool.form.startswith("torchvision"):
+        return data.pool.form
+    return data.screened.origin or id(data.source.data)
 
 
 def _class_names(data: DataSet) -> set[str]:
@@ -27,38 +24,47 @@ def _class_names(data: DataSet) -> set[str]:
     return {"unsorted"} if len(names) == 1 and named_split(names[0]) else set(names)
 
 
-def _refuse_same_classes(first: Loaded, second: Loaded, remedy: str, is_strict: bool) -> None:
+def _refuse_other_split(first: Loaded, second: Loaded, remedy: str) -> None:
     """Another split of one source has other images, but it is no other distribution."""
     if _origin(first) == _origin(second) and (shared := _class_names(first) & _class_names(second)):
         names = listed(sorted(shared))
         raise InputError(f"{first.label} and {second.label} share the class(es) {names}. {remedy}")
-    refuse_overlap(first, second, remedy, may_share_names=not is_strict)
 
 
-def _refuse_training_examples(train: Loaded, test: Loaded) -> None:
-    if 2 * (shared := test.is_also_in(train).sum()) > len(test.inputs):
+def untrained_part(test: Loaded, train: Loaded) -> Loaded:
+    """Without the training examples, and the other images of their groups."""
+    is_same = test.is_also_in(train)
+    is_shared = is_same | (rows_of_same_group(train.pool, test.pool) >= 0)
+    what = "are training examples"
+    if is_shared.sum() > is_same.sum():
+        what = "share a group, such as a patient or an original, with training examples"
+    if is_shared.mean() > 0.5:
         raise InputError(
-            f"{shared:,} of the {len(test.inputs):,} test examples are training examples of "
-            f"{train.label}. Give it a train and a test folder, or name other images with --test."
+            f"{is_shared.sum():,} of the {len(test.inputs):,} test examples {what} of "
+            f"{train.label}. Give it a train and a test folder that keep them apart, or name "
+            "other images with --test."
         )
+    return test.without(is_shared, f"that {what}")
 
 
-def refuse_leaks(
-    train: Loaded, tests: list[Loaded], ood: list[Loaded], outliers: Loaded | None
-) -> None:
+def outside_part(outside: Loaded, train: Loaded, tests: list[Loaded]) -> Loaded:
     """`tests` are the clean test data and each shift of them."""
-    for test in tests:
-        _refuse_training_examples(train, test)
-    for inside, outside in itertools.product((train, *tests), ood):
-        _refuse_same_classes(inside, outside, "Choose other classes (SOURCE@a,b,c).", False)
+    for inside in train, *tests:
+        _refuse_other_split(inside, outside, "Choose other classes (SOURCE@a,b,c).")
+        outside = ood_part(outside, inside)
+    refuse_other_scale(train, outside)
+    return outside
+
+
+def refuse_tested_outliers(outliers: Loaded, others: list[Loaded]) -> None:
     remedy = "OOD training data must be of classes that are not tested: change --outliers."
-    if outliers:
-        for other in (train, *tests, *ood):
-            if shared := other.is_also_in(outliers).sum():
-                raise InputError(
-                    f"{shared:,} example(s) of {other.label} are also in {outliers.label}. {remedy}"
-                )
-            _refuse_same_classes(other, outliers, remedy, is_strict=True)
+    for other in others:
+        if shared := other.is_also_in(outliers).sum():
+            raise InputError(
+                f"{shared:,} example(s) of {other.label} are also in {outliers.label}. {remedy}"
+            )
+        _refuse_other_split(other, outliers, remedy)
+        refuse_overlap(other, outliers, remedy)
 
 
 def has_opposite_background(train: Loaded, other: Loaded) -> bool:
@@ -66,23 +72,27 @@ def has_opposite_background(train: Loaded, other: Loaded) -> bool:
     return train.inputs.ndim > 2 and abs(train.background - other.background) > 0.9
 
 
-def cautions(train: Loaded, test: Loaded, ood: list[Loaded]) -> Iterator[str]:
-    """What is no reason to refuse, but may flatter or spoil a figure."""
+def refuse_opposite_background(train: Loaded, other: Loaded, config: NetworkConfig) -> None:
+    """Unless the config says whether to invert that source, as the Prior Networks paper's does."""
+    entries: list[ImageSource] = [*filter(None, [config.test or config.id]), *config.ood]
+    own = [entry for entry in entries if entry.source == other.source.source]
+    is_chosen = any("invert" in entry.model_fields_set for entry in own)
+    if has_opposite_background(train, other) and not is_chosen:
+        raise InputError(
+            f"{other.label} has the opposite background to the training images, which would "
+            f"decide the figures. In a config, give it as {{source: {other.source.source}, "
+            "invert: true}, or with invert: false to keep it as it is."
+        )
+
+
+def remarks(train: Loaded, test: Loaded, ood: list[Loaded]) -> Iterator[str]:
+    """For captions: what the user chose, and what was left out."""
     if train.pool.facts.get("saw_test_classes") == "yes":
         yield "the features' backbone saw the test classes in pretraining"
-    if shared := test.is_also_in(train).sum():
-        yield f"{shared:,} test example(s) are also training examples"
-    if has_opposite_background(train, test):
-        yield "the test images' background is the opposite of the training images'"
-    for outside in ood:
-        if shared := outside.is_also_in(train).sum():
-            yield f"{shared:,} example(s) of {outside.label} are also training examples"
-        if names := shared_names(train, outside):
-            yield f"{outside.label} has the in-distribution class name(s) {listed(sorted(names))}"
-        yield from (f"{outside.label}: {text}" for text in other_scale(train.pool, outside.pool))
-        if has_opposite_background(train, outside):
-            yield f"{outside.label} has the opposite background, which gives it away"
-    for data in (train, test, *ood):
-        yield from (f"{data.label}: {text}" for text in data.pool.cautions)
+    for data in train, test, *ood:
+        name = "the test set" if data is test else data.label
+        if has_opposite_background(train, data):
+            yield f"{name} has the opposite background"
+        yield from (f"{name} is without {text}" for text in data.screened.left_out)
         if skipped := data.screened.skipped:
             yield f"{len(skipped)} unreadable image(s) of {data.label} were skipped"

@@ -1,7 +1,7 @@
 """Decoding a data set into one tensor, in the form of the training images."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,14 @@ class Loaded(DataSet):
     """Its digests are those of `inputs`, so they do not depend on how the images were stored."""
 
     inputs: Tensor
+
+    def take(self, rows: np.ndarray) -> Self:
+        return replace(super().take(rows), inputs=self.inputs[rows])
+
+    def is_also_in(self, other: DataSet) -> np.ndarray:
+        """Images of two sizes may become the same input."""
+        known = set(other.screened.digests)
+        return super().is_also_in(other) | [digest in known for digest in self.screened.digests]
 
     def facts(self) -> dict[str, Any]:
         return self.description() | {
@@ -46,11 +54,16 @@ class ImageFormat:
     mode: str  # of the result
 
     @classmethod
-    def stored(cls, train: dict[str, Any]) -> "ImageFormat":
+    def of(
+        cls, size: int, resolution: tuple[int, int], is_grey: bool, has_one_channel: bool
+    ) -> Self:
+        return cls(size, min(size, *resolution), is_grey, "L" if has_one_channel else "RGB")
+
+    @classmethod
+    def stored(cls, train: dict[str, Any]) -> Self:
         """From a folder's facts on the training data."""
         channels, size, _ = train["shape"]
-        is_grey, mode = train.get("grey", channels == 1), "L" if channels == 1 else "RGB"
-        return cls(size, min(size, *train["resolution"]), is_grey, mode)
+        return cls.of(size, train["resolution"], train.get("grey", channels == 1), channels == 1)
 
     def pixels(self, image: Image.Image, invert: bool, resampling: str) -> np.ndarray:
         """(C, S, S): the central square."""
@@ -61,11 +74,6 @@ class ImageFormat:
         return np.atleast_3d(values).transpose(2, 0, 1)
 
 
-def _is_grey(data: DataSet) -> bool:
-    images = (np.asarray(decode(image)) for image in data.pool.items)
-    return all((image == image[..., :1]).all() for image in images)
-
-
 def format_of(train: DataSet, config: NetworkConfig) -> ImageFormat | None:
     resolution = train.screened.resolution
     if not train.pool.has_images or resolution is None:
@@ -73,9 +81,8 @@ def format_of(train: DataSet, config: NetworkConfig) -> ImageFormat | None:
             raise InputError("augment, image_size and pixel_range are for images, not features.")
         return None
     size = config.image_size or min(resolution)
-    is_grey = _is_grey(train)
-    mode = "L" if is_grey and not config.pretrained else "RGB"
-    return ImageFormat(size, min(size, *resolution), is_grey, mode)
+    is_grey = train.screened.is_grey
+    return ImageFormat.of(size, resolution, is_grey, is_grey and not config.pretrained)
 
 
 def load(data: DataSet, form: ImageFormat | None) -> Loaded:

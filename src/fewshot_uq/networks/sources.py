@@ -19,9 +19,11 @@ from fewshot_uq.config.shift import Corruption
 from fewshot_uq.config.source import Source
 from fewshot_uq.data.corruptions import corrupted
 from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
+from fewshot_uq.data.giveaways import refuse_lookalikes
+from fewshot_uq.data.groups import groups_digest
+from fewshot_uq.networks import leaks
 from fewshot_uq.networks import outliers as synthetic
 from fewshot_uq.networks.data import Data, Outliers
-from fewshot_uq.networks.leaks import cautions, has_opposite_background, refuse_leaks
 from fewshot_uq.networks.loading import ImageFormat, Loaded, format_of, load
 from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed
 from fewshot_uq.runtime.progress import log
@@ -77,7 +79,7 @@ def _synthetic_outliers(
 
 def _stored_outliers(outliers: Loaded, train: Loaded) -> tuple[Outliers, dict[str, Any]]:
     name = outliers.label
-    if has_opposite_background(train, outliers):
+    if leaks.has_opposite_background(train, outliers):
         name += ", with the opposite background"
     return lambda _: synthetic.drawn_from(outliers.inputs), outliers.facts() | {"name": name}
 
@@ -92,6 +94,16 @@ def _shifted(
     return load(data, form)
 
 
+def _train_facts(train: Loaded, form: ImageFormat | None) -> dict[str, Any]:
+    sizes = train.pool.class_sizes
+    facts = train.facts() | {"commonest_share": float(sizes.max() / sizes.sum())}
+    if form:
+        facts["grey"] = form.is_grey
+    if train.groups is not None:  # they decide which rows validate
+        facts["fingerprint"] += f"-{groups_digest(train.groups)}"
+    return facts
+
+
 def load_data(config: NetworkConfig, needs_outliers: bool) -> list[Data]:
     """One for each level of noise."""
     assert config.id is not None
@@ -99,46 +111,54 @@ def load_data(config: NetworkConfig, needs_outliers: bool) -> list[Data]:
     tested = [_open(source, config, "test") for source in (config.test or config.id, *config.ood)]
     if len(opened.pool.classes) < 2:
         raise InputError(f"{opened.label} has one class. Give a folder for each class.")
+    refuse_lookalikes(opened)
     if config.equal_ood_size:
         tested = [_at_most(data, len(tested[0].pool.labels)) for data in tested]
     form = format_of(opened, config)
     train, test, *ood = (load(data, form) for data in (opened, *tested))
     shifted = [_shifted(shift, tested[0], config, form) for shift in config.shift]
-    (outliers, outlier_facts), loaded = _synthetic_outliers(config, form is not None), None
+    outliers, outlier_facts = _synthetic_outliers(config, form is not None)
+    loaded = None
     if config.outliers and not outliers and needs_outliers:
         loaded = load(_open(config.outliers, config, "base"), form)
         outliers, outlier_facts = _stored_outliers(loaded, train)
     if form is None:
         test_apart = replace(test, label="the test data")  # its label may be the training data's
         refuse_mixed_features(filter(None, [train, test_apart, *ood, *shifted, loaded]))
-    test_labels, sizes = _test_labels(train, test), train.pool.class_sizes
-    refuse_leaks(train, [test, *shifted], ood, loaded)
+
+    _test_labels(train, test)  # unknown classes are the plainer fault
+    test, *shifted = (leaks.untrained_part(data, train) for data in (test, *shifted))
+    ood = [leaks.outside_part(outside, train, [test, *shifted]) for outside in ood]
+    if loaded:
+        leaks.refuse_tested_outliers(loaded, [train, test, *shifted, *ood])
+    for other in test, *ood:
+        leaks.refuse_opposite_background(train, other, config)
+
     facts: dict[str, Any] = {
-        "train": train.facts() | {"commonest_share": float(sizes.max() / sizes.sum())},
+        "train": _train_facts(train, form),
         "test": test.facts(),
         "ood": {outside.label: outside.facts() for outside in ood},
         "outliers": outlier_facts,
-        "cautions": list(cautions(train, test, ood)),
-        **({"shift": {x.label: x.facts() for x in shifted}} if shifted else {}),
+        "cautions": list(leaks.remarks(train, test, ood)),
     }
-    facts["train"] |= {"grey": form.is_grey} if form else {}
-    for caution in facts["cautions"]:
-        log.warning("Note: %s.", caution)
+    if shifted:
+        facts["shift"] = {x.label: x.facts() for x in shifted}
     data = Data(
-        config.id.label,
-        train.pool.classes,
-        train.inputs,
-        torch.from_numpy(train.pool.labels),
-        test.inputs,
-        test_labels,
-        {outside.label: outside.inputs for outside in ood},
-        outliers,
-        facts,
+        title=config.id.label,
+        classes=train.pool.classes,
+        train=train.inputs,
+        train_labels=torch.from_numpy(train.pool.labels),
+        train_groups=train.groups,
+        test=test.inputs,
+        test_labels=_test_labels(train, test),
+        ood={outside.label: outside.inputs for outside in ood},
+        outliers=outliers,
+        facts=facts,
         clean_ood=frozenset(source.label for source in config.ood if not source.noisy),
         pixel_range=config.pixel_range,
         shifted={x.label: (x.inputs, _test_labels(train, x)) for x in shifted},
     )
     return [
-        replace(data, noise=noise, title=data.title + f", noise {noise:g}" * bool(noise))
+        replace(data, noise=noise, title=f"{data.title}, noise {noise:g}" if noise else data.title)
         for noise in config.noise
     ]

@@ -13,7 +13,8 @@ from fewshot_uq.backbones.preprocessing import square_pixels
 from fewshot_uq.backbones.pretrained import BackboneRecord
 from fewshot_uq.config.pretraining import PretrainConfig
 from fewshot_uq.config.source import Source
-from fewshot_uq.data.data_set import DataSet, refuse_overlap
+from fewshot_uq.data.data_set import DataSet, unseen_part
+from fewshot_uq.data.groups import rows_of_each, rows_of_same_group
 from fewshot_uq.data.images import decode
 from fewshot_uq.data.pool import StoredImage
 from fewshot_uq.data.splits import known_test_classes
@@ -48,6 +49,25 @@ def _open_base(config: PretrainConfig) -> DataSet:
     return _open(config.id, config)
 
 
+def _apart_from(base: DataSet, val: DataSet) -> DataSet:
+    """One image of each group that is not trained on, so that any episode keeps groups apart."""
+    is_trained_on = rows_of_same_group(base.pool, val.pool) >= 0
+    if len(np.unique(val.pool.labels[~is_trained_on])) < len(val.pool.classes):
+        raise InputError(
+            f"A class of {val.label} shows only groups, such as patients, that {base.label} has "
+            "too. The epoch is chosen on other groups: set --val."
+        )
+    val = val.without(is_trained_on, f"of the groups of {base.label}")
+    if val.groups is None:
+        return val
+    kept = []
+    sizes = np.zeros(len(val.pool.classes), int)
+    for rows in rows_of_each(val.groups):
+        kept.append(rows[sizes[val.pool.labels[rows]].argmin()])  # of the class that has fewest
+        sizes[val.pool.labels[kept[-1]]] += 1
+    return val.take(np.sort(kept))
+
+
 def open_data(config: PretrainConfig) -> tuple[DataSet, DataSet]:
     """Those for training and for validation."""
     base = _open_base(config)
@@ -58,10 +78,16 @@ def open_data(config: PretrainConfig) -> tuple[DataSet, DataSet]:
             f"{error.fact} The epoch is chosen on classes that are not trained on: name them "
             "with --val."
         ) from error
-    refuse_overlap(base, val, "The epoch is chosen on other classes: set --val.")
+    val = _apart_from(
+        base, unseen_part(val, base, "The epoch is chosen on other classes: set --val.")
+    )
     for data in (base, val):
         if seen := known_test_classes(data.pool.classes):
-            log.warning("%s holds test classes (%s).", data.label, listed(seen, 3))
+            log.info(
+                "%s holds test classes (%s), so tables will say it saw them.",
+                data.label,
+                listed(seen, 3),
+            )
     return base, val.at_most(_MOST_VALIDATION_IMAGES)
 
 
@@ -72,7 +98,8 @@ class Images:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(self.data.label, self.data.pool.labels, self.data.pool.classes)
+        pool = self.data.pool
+        return Layout(self.data.label, pool.labels, pool.classes, self.data.groups)
 
     def take(self, rows: Tensor, device: torch.device) -> Tensor:
         """On the host, ready to be sent to the device."""
@@ -82,8 +109,10 @@ class Images:
 
 def decoded(data: DataSet, record: BackboneRecord) -> Images:
     """Through a file in the cache, of which the system keeps in memory what fits."""
-    side, items = record.image_size, list(data.pool.items)
-    form, shape = (side, record.interpolation, record.crop), (len(items), side, side, 3)
+    side = record.image_size
+    items = list(data.pool.items)
+    form = side, record.interpolation, record.crop
+    shape = len(items), side, side, 3
     path = cache_folder() / "decoded-1" / text_digest(data.screened.fingerprint, form)
     path.parent.mkdir(parents=True, exist_ok=True)
 

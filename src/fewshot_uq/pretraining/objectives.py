@@ -34,7 +34,8 @@ class Classification(nn.Module):
     ) -> None:
         super().__init__()
         self.body, self.config, self.processes = body, config, processes
-        self.classes, self.count = nn.Linear(width, len(layout.classes)), len(layout.labels)
+        self.classes = nn.Linear(width, len(layout.classes))
+        self.count = len(layout.labels)
         self.turns = nn.Linear(width, 4) if config.rotation else None
         self.size = min(config.batch_size, self.count)
         if self.size < 2 * processes.size:

@@ -8,10 +8,17 @@ import torch
 from filelock import Timeout
 
 from fewshot_uq.backbones.preprocessing import IMAGENET_MEAN, IMAGENET_STD
-from fewshot_uq.backbones.pretrained import BackboneRecord, save_backbone
+from fewshot_uq.backbones.pretrained import (
+    BackboneRecord,
+    Environment,
+    Recipe,
+    TrainedEpoch,
+    save_backbone,
+)
 from fewshot_uq.config.files import config_text
-from fewshot_uq.config.pretraining import KEYS_OF_OBJECTIVE, PretrainConfig
+from fewshot_uq.config.pretraining import EPISODIC, KEYS_OF_OBJECTIVE, PretrainConfig
 from fewshot_uq.data.data_set import DataSet
+from fewshot_uq.data.groups import groups_digest
 from fewshot_uq.data.opening import located
 from fewshot_uq.pretraining.data import decoded, open_data
 from fewshot_uq.pretraining.training import BackboneTrainer, limits_of
@@ -26,6 +33,7 @@ from fewshot_uq.results.store import (
 from fewshot_uq.runtime.devices import environment
 from fewshot_uq.runtime.errors import InputError, first_line
 from fewshot_uq.runtime.files import write_text
+from fewshot_uq.runtime.outputs import refuse_writing_into
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.training.checkpoint import Checkpoint, read_checkpoint
 from fewshot_uq.training.history import Epoch, best_epoch
@@ -51,8 +59,15 @@ def describe(config: PretrainConfig, base: DataSet, val: DataSet) -> BackboneRec
         *(keys for name, keys in KEYS_OF_OBJECTIVE.items() if name != config.objective)
     )
     left_out |= {"decay"} if config.decay_at is None else {"epochs"}  # a cosine spans the epochs
-    data = {"data": base.screened.fingerprint, "validation_data": val.screened.fingerprint}
-    decided = {"image_size": side, "learning_rate": config.rate, "revision": PRETRAINING_REVISION}
+    settings = config.model_dump(mode="json", exclude=left_out)
+    recipe = Recipe(
+        **settings | {"image_size": side, "learning_rate": config.rate},
+        revision=PRETRAINING_REVISION,
+        data=base.screened.fingerprint,
+        validation_data=val.screened.fingerprint,
+    )
+    if config.objective == EPISODIC and base.groups is not None:
+        recipe.groups = groups_digest(base.groups)
     return BackboneRecord(
         network=config.network,
         widths=config.widths,
@@ -61,7 +76,7 @@ def describe(config: PretrainConfig, base: DataSet, val: DataSet) -> BackboneRec
         interpolation="bicubic",
         mean=IMAGENET_MEAN,
         std=IMAGENET_STD,
-        recipe=config.model_dump(mode="json", exclude=left_out) | decided | data,
+        recipe=recipe,
         classes=list(base.pool.classes),
         validation_classes=list(val.pool.classes),
     )
@@ -79,6 +94,16 @@ def _try_sizes(record: BackboneRecord, train_size: int) -> None:
             ) from error
 
 
+def _refuse_around_images(out: Path, *sets: DataSet) -> None:
+    """Its figures would be read as a class or a split, and deleting it would delete the data."""
+    if (out / PRETRAINING.record).is_file():
+        return
+    folders = {Path(image.name).parent for data in sets for image in data.pool.items}
+    for folder in filter(Path.is_absolute, folders):
+        if folder.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{out} holds data that are trained on. Choose another --out.")
+
+
 def _claim(
     out: Path, config: PretrainConfig, record: BackboneRecord, held: ExitStack
 ) -> Checkpoint | None:
@@ -87,12 +112,11 @@ def _claim(
         held.enter_context(locked(out, waits=False))
     except Timeout:
         raise InputError(f"Another process is training in {out}.") from None
-    stored, earlier = (
-        BackboneRecord.read(out / PRETRAINING.record),
-        read_checkpoint(out / CHECKPOINT_NAME),
-    )
+    stored = BackboneRecord.read(out / PRETRAINING.record)
+    earlier = read_checkpoint(out / CHECKPOINT_NAME)
     if earlier:
-        refuse_other_training(earlier, record.recipe, limits_of(config), config.network, out)
+        recipe = record.recipe.as_json()
+        refuse_other_training(earlier, recipe, limits_of(config), config.network, out)
     elif stored and stored.best_epoch:
         raise InputError(f"{out} holds a backbone but not its checkpoint. Choose another --out.")
     if not (stored and stored.best_epoch):  # else it stays usable until it is replaced
@@ -109,6 +133,7 @@ def _train(
     on_epoch: Callable[[list[Epoch]], object],
 ) -> None:
     base, val = open_data(config)
+    _refuse_around_images(out, base, val)
     record = describe(config, base, val)
     _try_sizes(record, config.train_size or record.image_size)
     images = decoded(base, record), decoded(val, record)
@@ -116,12 +141,10 @@ def _train(
     with ExitStack() as held:
         earlier = processes.by_the_first(lambda: _claim(out, config, record, held))
         history = trainer.train(out / CHECKPOINT_NAME, earlier)
-        done = {
-            "history": [epoch._asdict() for epoch in history],
-            "environment": environment(device),
-        }
-        record = record.model_copy(update=done | {"best_epoch": best_epoch(history, "accuracy")})
-        seen = base.screened.digests + val.screened.digests
+        record.history = [TrainedEpoch(**epoch._asdict()) for epoch in history]
+        record.best_epoch = best_epoch(history, "accuracy")
+        record.environment = Environment.model_validate(environment(device))
+        seen = [x for data in (base, val) for x in data.screened.digests + data.screened.identities]
         processes.by_the_first(lambda: save_backbone(out, record, trainer.network.body, seen))
         if processes.is_first:
             on_epoch(history)
@@ -130,6 +153,7 @@ def _train(
 def run_pretraining(
     config: PretrainConfig, out: Path, on_epoch: Callable[[list[Epoch]], object]
 ) -> None:
+    refuse_writing_into(out, config.input_paths())
     check_usable(out, PRETRAINING)
     with joined_processes(config.device) as (processes, device):
         _train(located(config), out, processes, device, on_epoch)

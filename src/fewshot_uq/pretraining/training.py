@@ -53,20 +53,18 @@ class BackboneTrainer(Trainer):
         device: torch.device,
         on_epoch: Callable[[list[Epoch]], object],
     ) -> None:
-        self.config, self.record, (self.base, self.val) = config, record, images
-        self.size, self.on_epoch = config.train_size or record.image_size, on_epoch
-        self.dtype, self.episodes = (
-            _dtype(config.precision, device),
-            validation_episodes(self.val.layout),
-        )
+        self.config, self.record = config, record
+        self.base, self.val = images
+        self.size = config.train_size or record.image_size
+        self.on_epoch = on_epoch
+        self.dtype = _dtype(config.precision, device)
+        self.episodes = validation_episodes(self.val.layout)
         with seeded(device, config.seed, "start"):
             body = record.architecture(self.size).body()
             network = OBJECTIVES[config.objective](*body, config, self.base.layout, processes)
         network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.in_step, self.labels = (
-            processes.in_step(network),
-            torch.from_numpy(self.base.layout.labels),
-        )
+        self.in_step = processes.in_step(network)
+        self.labels = torch.from_numpy(self.base.layout.labels)
         given = network.parameters(), config.rate
         optimizer = (
             torch.optim.SGD(*given, 0.9, weight_decay=config.weight_decay, nesterov=True)
@@ -76,7 +74,7 @@ class BackboneTrainer(Trainer):
         about = {
             "classes": record.classes,
             "input_shape": [3, self.size, self.size],
-            "training": record.recipe,
+            "training": record.recipe.as_json(),
         }
         limits = limits_of(config)
         super().__init__(

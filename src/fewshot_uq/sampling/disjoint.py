@@ -1,17 +1,24 @@
-"""Episodes that share no image, for an interval that covers new images too."""
+"""Episodes that share no image and no group, for an interval that covers new images too."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from fewshot_uq.sampling.episode_set import EpisodeSet
-from fewshot_uq.sampling.sampler import DISJOINT, Layout, ood_shape
+from fewshot_uq.sampling.sampler import DISJOINT, Layout, ood_shape, uniforms
 
 MOST_EPISODES = 500
 
 
 def _blocks(layout: Layout, key: tuple[int, ...], size: int) -> dict[int, list[np.ndarray]]:
     """Each class's images dealt into blocks. All get as many, so all stay equally likely."""
+    if layout.groups is not None:  # one image stands for each group
+        order = uniforms(key, range(1), len(layout.groups))[0].argsort()
+        kept = order[np.unique(layout.groups[order], return_index=True)[1]]
+        if len(np.unique(layout.labels[kept])) < len(layout.classes):
+            return {}
+        blocks = _blocks(Layout(layout.name, layout.labels[kept], layout.classes), key, size)
+        return {label: [kept[block] for block in its] for label, its in blocks.items()}
     usable = int(layout.sizes.min()) // size * size
     rows = layout.draw(key, range(1), (len(layout.classes), usable))[0] if usable else []
     return {layout.labels[part[0]]: list(part.reshape(-1, size)) for part in rows}
@@ -37,7 +44,8 @@ def _deal(
 
 def _held_out(episodes: EpisodeSet, key: tuple[int, ...], rows: np.ndarray) -> list[np.ndarray]:
     """For the first half of the episodes, from the images of the second half."""
-    inside, half = episodes.inside, len(rows) // 2
+    inside = episodes.inside
+    half = len(rows) // 2
     blocks: dict[int, list[np.ndarray]] = {}
     for block in rows[half:].reshape(-1, rows.shape[2]):
         blocks.setdefault(inside.labels[block[0]], []).append(block[: episodes.setting.n_query])
@@ -49,15 +57,20 @@ def disjoint_twin(episodes: EpisodeSet) -> tuple[EpisodeSet, list[int]] | None:
 
     Past that count an episode's OOD rows repeat, and its OOD metrics are not to be used.
     """
-    (n_way, n_shot, n_query), inside = episodes.setting, episodes.inside
+    n_way, n_shot, n_query = episodes.setting
+    inside = episodes.inside
     is_even = not episodes.is_imbalanced and episodes.n_ood == episodes.setting.n_queries
     if not is_even or any(layout is not inside for layout in episodes.shifted):
         return None  # only the pool and OOD sets are dealt, and into blocks of one size
-    key, free = (episodes.seed, DISJOINT, *episodes.setting), np.empty((MOST_EPISODES, 0), int)
+    if any(layout is not inside and layout.groups is not None for layout in episodes.ood):
+        return None  # an OOD set shows the pool's groups
+    key = episodes.seed, DISJOINT, *episodes.setting
+    free = np.empty((MOST_EPISODES, 0), int)
     rows = np.array(_deal(inside, key, _blocks(inside, key, n_shot + n_query), n_way, free))
     if len(rows) < 2:
         return None
-    given, counts = {"support": rows[:, :, :n_shot], "query": rows[:, :, n_shot:]}, []
+    given = {"support": rows[:, :, :n_shot], "query": rows[:, :, n_shot:]}
+    counts = []
     for name, layout in zip(episodes.ood_keys, episodes.ood, strict=True):
         if layout is inside:
             dealt = _held_out(episodes, (*key, 1), rows)

@@ -34,6 +34,9 @@ class EpisodeSet:
         if "support" not in self.given:
             purpose = f"{self.setting} with {n_query} queries"
             self.inside.require(n_way, n_shot + n_query, purpose)
+            if self.inside.groups is not None:  # refuses a class that has too few
+                each = np.arange(len(self.inside.classes))[:, None]
+                self.inside.draw_support((), range(len(each)), each, self.setting)
         if self.query_balance and "query_labels" not in self.given:
             imbalance.require_room(self.inside, self.setting, self.query_balance)
         for layout in (x for x in self.shifted if x is not self.inside):
@@ -74,7 +77,8 @@ class EpisodeSet:
         if "support" not in given:
             rows = sampler.draw_inside(self.inside, self.setting, self.seed, episodes)
             given["support"], given["query"] = np.split(rows, [self.setting.n_shot], axis=2)
-        support, query, labels = given["support"], given["query"], given.get("query_labels")
+        support, query = given["support"], given["query"]
+        labels = given.get("query_labels")
         stream = self.setting, self.seed, episodes
         if self.query_balance and labels is None:
             query, labels = imbalance.draw_queries(
@@ -84,10 +88,8 @@ class EpisodeSet:
         for key, layout in zip(self.ood_keys, self.ood, strict=True):
             if key in given:
                 ood.append(given[key])
-            elif layout is self.inside:
-                ood.append(sampler.draw_held_out(layout, *stream, self.n_ood, support))
             else:
-                ood.append(sampler.draw_ood(layout, *stream, self.n_ood))
+                ood.append(sampler.draw_ood(layout, *stream, self.n_ood, self.inside, support))
         outliers = sampler.draw_outliers(self.outliers, *stream) if self.outliers else None
         shifted = tuple(
             query if layout is self.inside else self._stand_ins(layout, episodes, support, labels)
@@ -105,7 +107,25 @@ class EpisodeSet:
         if labels is not None:
             counts = (labels[:, None] == np.arange(self.setting.n_way)[:, None]).sum(2)
         key = self.seed, sampler.SHIFTED, *self.setting
-        return layout.draw_counted(key, episodes, classes, counts, support[:, :, :0])
+        barred = self.inside.groups_in(support)
+        if layout.groups is None:  # it shows nothing of the support set: bar a number it lacks
+            barred = np.full((len(support), 1), len(layout.labels))
+        return layout.draw_counted(key, episodes, classes, counts, barred)
+
+    def refuse_split_groups(self, where: object) -> None:
+        """For episodes that were drawn elsewhere."""
+        layouts = {"query": self.inside} | dict(zip(self.ood_keys, self.ood, strict=True))
+        for key, layout in layouts.items():
+            if layout.groups is None or key not in self.given:
+                continue
+            for number in range(self.count):
+                support = self.inside.group_of_rows[self.given["support"][number]]
+                if np.isin(layout.groups[self.given[key][number]], support).any():
+                    raise InputError(
+                        f"{where}: episode {number} has images of one group of {self.inside.name}, "
+                        "such as a patient or the copies of one original, in both 'support' and "
+                        f"'{key}'. Let fewshot-uq draw the episodes, which keeps groups apart."
+                    )
 
     def _stretches(self) -> Iterator[Episodes]:
         for start in range(0, self.count, 1000):

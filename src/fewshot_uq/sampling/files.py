@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from fewshot_uq.runtime.errors import InputError, first_line, listed
-from fewshot_uq.runtime.files import replacing, text_digest, write_text
+from fewshot_uq.runtime.files import replacing, text_digest
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episode_set import EpisodeSet, ood_keys
 from fewshot_uq.sampling.episodes import make_setting, parse_setting_name, setting_name
@@ -26,7 +26,8 @@ def stored_settings(folder: Path) -> list[tuple[int, int]]:
 
 
 def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
-    episodes, keys = episode_set.take(range(episode_set.count)), episode_set.ood_keys
+    episodes = episode_set.take(range(episode_set.count))
+    keys = episode_set.ood_keys
     arrays = {"support": episodes.support, "query": episodes.query}
     arrays |= dict(zip(keys, episodes.ood, strict=True))
     layouts = zip(["support", *keys], [episode_set.inside, *episode_set.ood], strict=True)
@@ -51,14 +52,14 @@ def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
     return path
 
 
-def write_rows(path: Path, layout: Layout, names: list[str]) -> None:
-    """What each row number stands for, for other code that replays the episodes."""
+def rows_text(layout: Layout, names: list[str]) -> str:
+    """What each row number stands for, as CSV, for other code that replays the episodes."""
     text = io.StringIO()
     rows = zip(
         range(len(names)), (layout.classes[label] for label in layout.labels), names, strict=True
     )
     csv.writer(text, lineterminator="\n").writerows([("row", "class", "image"), *rows])
-    write_text(path, text.getvalue())
+    return text.getvalue()
 
 
 def _load(path: Path) -> dict[str, np.ndarray]:
@@ -138,7 +139,8 @@ def read_episodes(
     layouts = {"support": inside, "query": inside} | dict(
         zip(ood_keys(inside, ood), ood, strict=True)
     )
-    arrays, available = {}, len(np.atleast_1d(stored["support"]))
+    arrays = {}
+    available = len(np.atleast_1d(stored["support"]))
     for key, layout in layouts.items():
         if key not in stored:
             log.info("%s has no '%s' rows: drawing them from %s.", path.name, key, layout.name)
@@ -158,5 +160,15 @@ def read_episodes(
     _check_meaning(path, arrays, inside)
     setting = make_setting(n_way, n_shot, arrays["query"].shape[2])
     content = text_digest([(key, rows.astype("<i4").tobytes()) for key, rows in arrays.items()])
-    origin, balance = f"file {content}", header.get("query_balance")
-    return EpisodeSet(setting, count or available, seed, inside, ood, origin, arrays, None, balance)
+    episodes = EpisodeSet(
+        setting,
+        count or available,
+        seed,
+        inside,
+        ood,
+        origin=f"file {content}",
+        given=arrays,
+        query_balance=header.get("query_balance"),
+    )
+    episodes.refuse_split_groups(path)
+    return episodes

@@ -20,7 +20,7 @@ from fewshot_uq.runtime.files import text_digest
 from fewshot_uq.runtime.progress import progress_bar
 from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.sampling.episodes import make_setting
-from fewshot_uq.sampling.sampler import Layout
+from fewshot_uq.sampling.sampler import Layout, by_group
 
 _INDEX_TRANSFORMS = {"FusedNWaysKShots", "NWays", "KShots", "LoadData"}
 _INDEX_TRANSFORMS |= {"ConsecutiveLabels", "FilterLabels", "RemapLabels"}
@@ -74,15 +74,21 @@ def _support_and_query(rows: np.ndarray, n_shot: int) -> dict[str, np.ndarray]:
 
 
 def sampled_by_learn2learn(episode_set: EpisodeSet) -> EpisodeSet:
-    """The same set with support and query rows from `FusedNWaysKShots`."""
+    """The same set with support and query rows from `FusedNWaysKShots`.
+
+    It knows no groups, so where there are some it chooses the classes alone.
+    """
     data = import_learn2learn().data
-    labels, setting = episode_set.inside.labels, episode_set.setting
+    labels = episode_set.inside.labels
+    setting = episode_set.setting
     rows = torch.utils.data.TensorDataset(torch.arange(len(labels)), torch.from_numpy(labels))
     dataset = data.MetaDataset(rows, indices_to_labels=dict(enumerate(labels.tolist())))
     draw = data.transforms.FusedNWaysKShots(dataset, setting.n_way, sum(setting[1:]))
     taskset = data.Taskset(dataset, [draw])
     tasks = _tasks(taskset, (episode_set.seed, *setting), episode_set.count)
-    given = _support_and_query(np.stack([_by_class(t, labels) for t in tasks]), setting.n_shot)
+    drawn = np.stack([_by_class(task, labels) for task in tasks])
+    drawn = by_group(episode_set.inside, setting, episode_set.seed, range(len(drawn)), drawn)
+    given = _support_and_query(drawn, setting.n_shot)
     return replace(episode_set, origin="learn2learn", given=given)
 
 
@@ -117,6 +123,15 @@ def from_taskset(
         raise InputError("The Taskset's tasks differ in size. Give it one NWays and one KShots.")
     if size <= n_shot:
         raise InputError(f"The Taskset has {size} images a class: no queries at {n_shot} shots.")
-    rows, setting = np.stack(arrays), make_setting(n_way, n_shot, size - n_shot)
-    origin = f"learn2learn Taskset {text_digest(rows.tobytes())}"
-    return EpisodeSet(setting, count, seed, inside, ood, origin, _support_and_query(rows, n_shot))
+    rows = np.stack(arrays)
+    episodes = EpisodeSet(
+        make_setting(n_way, n_shot, size - n_shot),
+        count,
+        seed,
+        inside,
+        ood,
+        origin=f"learn2learn Taskset {text_digest(rows.tobytes())}",
+        given=_support_and_query(rows, n_shot),
+    )
+    episodes.refuse_split_groups("The Taskset")
+    return episodes

@@ -11,7 +11,8 @@ _MOST_QUERIES = 15  # of a class
 
 def episodes_like(sizes: np.ndarray, layout: Layout, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Support rows (E, M), `sizes[n]` for class n in turn, and query rows (E, N, Q)."""
-    n_way, n_shot = len(sizes), int(sizes.max())
+    n_way = len(sizes)
+    n_shot = int(sizes.max())
     if len(layout.classes) < n_way or layout.sizes.min() <= n_shot:
         raise InputError(
             f"Calibration needs episodes like the support set: {n_way} classes or more, each with "
