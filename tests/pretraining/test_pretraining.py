@@ -110,7 +110,7 @@ def test_the_folder_holds_the_best_epoch_and_says_how_it_was_made(settings, fold
 
 def test_leakage_is_worked_out(settings, folder, tmp_path):
     def leakage(source, backbone=folder):
-        return extracted(backbone, None, source).facts["saw_test_classes"]
+        return fewshot_uq.extract(source, backbone=backbone).pool.facts["saw_test_classes"]
 
     renamed = shutil.copytree(settings["id"] / "train" / "a", tmp_path / "renamed" / "zebra").parent
     assert leakage(settings["id"]) == leakage(settings["id"] / "test") == "no"

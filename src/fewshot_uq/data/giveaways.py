@@ -10,7 +10,7 @@ from fewshot_uq.runtime.errors import InputError, listed
 
 # Of two sets' median lengths. One ResNet's features of photographs and of plain colours reach 2.7.
 _LARGEST_RATIO = 5
-_WIDE = 64  # features, of which a backbone leaves all positive only by design
+WIDE = 64  # features, as from a backbone, which leaves so many positive only by design
 _SAMPLED = 2000
 
 
@@ -43,7 +43,7 @@ def _difference(first: np.ndarray, second: np.ndarray) -> str | None:
     if np.median(lengths) > _LARGEST_RATIO * np.median(other_lengths) > 0:
         ratio = np.median(lengths) / np.median(other_lengths)
         return f"one set's rows are {ratio:.3g} times as long as the other's"
-    is_rectified = first.min() == 0 or (first.min() > 0 and first.shape[1] >= _WIDE)
+    is_rectified = first.min() == 0 or (first.min() > 0 and first.shape[1] >= WIDE)
     if is_rectified and min((second < 0).mean(), (second > 0).mean()) > 0.05:
         return "only one set has negative values"
     return None

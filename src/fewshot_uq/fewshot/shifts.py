@@ -105,7 +105,8 @@ def _guessed_originals(inside: DataSet, other: DataSet) -> np.ndarray:
         return in_order[0] if is_multiple and not (named >= 0).all() else named
     for guess in named, *in_order:
         is_borne_out = (guess >= 0) & (groups[guess] == groups[seen])
-        if is_borne_out[is_clear].mean() >= _NEARLY_ALL:
+        is_contradicted = is_clear & ~is_borne_out
+        if is_contradicted.mean() <= 2 * _BY_CHANCE and is_borne_out[is_clear].mean() > 0.5:
             return guess
     if is_clear.mean() >= _NEARLY_ALL:
         return _nearest(inside, other)[0]

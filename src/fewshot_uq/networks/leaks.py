@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from fewshot_uq.config.networks import ImageSource, NetworkConfig
 from fewshot_uq.data.data_set import DataSet, ood_part, refuse_overlap
-from fewshot_uq.data.giveaways import refuse_other_scale
+from fewshot_uq.data.giveaways import WIDE, refuse_other_scale
 from fewshot_uq.data.groups import rows_of_same_group
 from fewshot_uq.data.splits import named_split
 from fewshot_uq.networks.loading import Loaded
@@ -52,7 +52,8 @@ def outside_part(outside: Loaded, train: Loaded, tests: list[Loaded]) -> Loaded:
     for inside in train, *tests:
         _refuse_other_split(inside, outside, "Choose other classes (SOURCE@a,b,c).")
         outside = ood_part(outside, inside)
-    refuse_other_scale(train, outside)
+    if train.inputs[0].numel() >= WIDE:  # narrower rows may be raw values, with OOD ones far away
+        refuse_other_scale(train, outside)
     return outside
 
 

@@ -19,6 +19,12 @@ from fewshot_uq.sampling.sampler import Layout
 from fewshot_uq.training.processes import Processes
 
 
+def memory_format(config: PretrainConfig) -> torch.memory_format:
+    """Channels last is quicker, but torch's strided 1 x 1 convolution of few can crash on a CPU."""
+    is_narrow = config.network == "wrn28_10" and min(config.widths or [8]) < 8
+    return torch.contiguous_format if is_narrow else torch.channels_last
+
+
 class Classification(nn.Module):
     """Cross-entropy over the base classes; with rotation, as in Gidaris et al. (2019)."""
 
@@ -54,7 +60,7 @@ class Classification(nn.Module):
             parts = images.tensor_split(4)
             turns = torch.cat([labels.new_full([len(part)], k) for k, part in enumerate(parts)])
             images = torch.cat([part.rot90(k, (2, 3)) for k, part in enumerate(parts)])
-        features = self.body(images.contiguous(memory_format=torch.channels_last))
+        features = self.body(images.contiguous(memory_format=memory_format(self.config)))
         smoothing = self.config.label_smoothing
         loss = cross_entropy(self.classes(features).float(), labels, label_smoothing=smoothing)
         if self.turns is None:
@@ -96,7 +102,7 @@ class Episodic(nn.Module):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         n_way, n_shot, n_query = self.setting
-        features = self.body(images.contiguous(memory_format=torch.channels_last))
+        features = self.body(images.contiguous(memory_format=memory_format(self.config)))
         support, query = features.float().unflatten(0, (n_way, -1)).split([n_shot, n_query], 1)
         distances = (query.flatten(0, 1)[:, None] - support.mean(1)).square().sum(-1)
         classes = torch.arange(n_way, device=images.device).repeat_interleave(n_query)

@@ -10,7 +10,7 @@ from fewshot_uq.backbones.preprocessing import normalised
 from fewshot_uq.backbones.pretrained import BackboneRecord
 from fewshot_uq.config.pretraining import PretrainConfig
 from fewshot_uq.pretraining.data import Images
-from fewshot_uq.pretraining.objectives import OBJECTIVES, Classification, Episodic
+from fewshot_uq.pretraining.objectives import OBJECTIVES, Classification, Episodic, memory_format
 from fewshot_uq.pretraining.validation import judged, validation_episodes
 from fewshot_uq.training.augmentation import augmented
 from fewshot_uq.training.history import Epoch, Limits
@@ -62,7 +62,7 @@ class BackboneTrainer(Trainer):
         with seeded(device, config.seed, "start"):
             body = record.architecture(self.size).body()
             network = OBJECTIVES[config.objective](*body, config, self.base.layout, processes)
-        network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.to(device, memory_format=memory_format(config))  # type: ignore[call-overload]
         self.in_step = processes.in_step(network)
         self.labels = torch.from_numpy(self.base.layout.labels)
         given = network.parameters(), config.rate
