@@ -96,7 +96,8 @@ def _shifted(
 
 def _train_facts(train: Loaded, form: ImageFormat | None) -> dict[str, Any]:
     sizes = train.pool.class_sizes
-    facts = train.facts() | {"commonest_share": float(sizes.max() / sizes.sum())}
+    facts = train.facts()
+    facts["commonest_share"] = float(sizes.max() / sizes.sum())
     if form:
         facts["grey"] = form.is_grey
     if train.groups is not None:  # they decide which rows validate

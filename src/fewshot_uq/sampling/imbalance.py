@@ -51,7 +51,8 @@ def draw_queries(
     for attempt in range(_MOST_ATTEMPTS):
         drawn = uniforms((seed, SHARES, *setting, attempt), episodes, setting.n_way)[is_pending]
         counts[is_pending] = _whole_counts(gammaincinv(balance, drawn), setting.n_queries)
-        if not (is_pending := (counts > room).any(1)).any():
+        is_pending[:] = (counts > room).any(1)
+        if not is_pending.any():
             break
     rows = layout.draw_counted((seed, QUERIES, *setting), episodes, classes, counts, barred)
     return rows, np.indices(counts.shape)[1].ravel().repeat(counts.ravel()).reshape(rows.shape)
