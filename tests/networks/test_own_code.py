@@ -1,6 +1,7 @@
 """A user's loss and model in a whole network."""
 
 import functools
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from stored_networks import checkpoint
 
 import fewshot_uq
 from fewshot_uq import InputError
+from fewshot_uq.networks import job
 
 MINE = """
 from torch import nn
@@ -79,6 +81,12 @@ def test_a_config_finds_the_code_beside_it_and_an_edit_is_noticed(cli, mine, set
     assert len(checkpoint(flags["out"])["history"]) == 4
     mine.write_text(MINE.replace("Tanh", "ReLU"))
     cli("network", config, **flags | {"epochs": 4}).refused("trained otherwise", "model outputs")
+
+
+def test_a_model_is_probed_once_for_all_seeds(mine, settings, tmp_path):
+    with mock.patch.object(job, "rounded_outline", wraps=job.rounded_outline) as probe:
+        train_networks(tmp_path / "o", settings, network=f"{mine}:body", seeds=2, epochs=1)
+    assert probe.call_count == 1
 
 
 @pytest.mark.parametrize(("factory", "layers"), [("body", 2), ("whole", 1)])

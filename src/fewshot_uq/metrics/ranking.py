@@ -15,7 +15,8 @@ class Ranking:
     def __init__(self, scores: Tensor, is_positive: Tensor) -> None:
         scores, is_positive = torch.broadcast_tensors(scores, is_positive)
         ranked, order = scores.sort(descending=True)
-        size, wide = scores.shape[-1], widest_float(scores.device)
+        size = scores.shape[-1]
+        wide = widest_float(scores.device)
         self.hits = is_positive.gather(-1, order).to(wide)
         self.size = size
         self.positives = self.hits.sum(-1).masked_fill(scores.isnan().any(-1), torch.nan)

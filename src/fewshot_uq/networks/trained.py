@@ -45,14 +45,14 @@ def _method(training: Training) -> InNetwork:
 def _architecture(training: Training, shape: tuple[int, ...], code: str | None) -> Architecture:
     """A folder never says what code to run. The caller does."""
     name = training.network
-    if training.model is None:
-        if is_code(name) or code not in (None, name):
+    if not is_code(name):
+        if code not in (None, name):
             raise InputError(f"This network is a {name}, not {code}. Drop network.")
         return Architecture(name, shape, training.pretrained)
     if code is None:
         raise InputError(f"This network is your own. Say where it is: network='{name}'.")
     model = own_model(architecture := Architecture(code, shape))
-    if model is None or model.outputs != training.model.outputs:
+    if not (model and training.model and model.outputs == training.model.outputs):
         raise InputError(f"{code} does not compute what {name} did when it was trained.")
     return architecture
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, NamedTuple, TypeVar
@@ -52,6 +52,7 @@ class Entry(ABC):
 
 
 E = TypeVar("E", bound=Entry)
+T = TypeVar("T")
 
 
 class Asked(NamedTuple):
@@ -84,6 +85,14 @@ class Measure(ABC, Generic[E]):
     def point(self) -> Point: ...
 
 
+def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+    """In the order in which their keys first appear."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return list(groups.values())
+
+
 def told_apart(
     entries: Sequence[E],
     names: Sequence[str],
@@ -91,15 +100,14 @@ def told_apart(
     differ: Callable[[list[E]], bool],
 ) -> list[str]:
     """Each entry's name, with its folder's added where namesakes within a scope differ."""
-    keys = list(zip(names, scopes, strict=True))
-    namesakes = defaultdict(list)
-    for key, entry in zip(keys, entries, strict=True):
-        namesakes[key].append(entry)
-    clashing = {key for key, found in namesakes.items() if differ(found)}
-    short = {entry.folder: entry.folder.absolute().name for entry in entries}
-    uses = Counter(short.values())
-    tags = {folder: name if uses[name] == 1 else folder for folder, name in short.items()}
+    keys = dict(zip(entries, zip(names, scopes, strict=True), strict=True))
+    clashing = {entry for same in grouped(entries, keys.get) if differ(same) for entry in same}
+    uses = Counter(folder.absolute().name for folder in {entry.folder for entry in entries})
+
+    def tag(folder: Path) -> object:
+        return folder.absolute().name if uses[folder.absolute().name] == 1 else folder
+
     return [
-        f"{key[0]} [{tags[entry.folder]}]" if key in clashing else key[0]
-        for key, entry in zip(keys, entries, strict=True)
+        f"{name} [{tag(entry.folder)}]" if entry in clashing else name
+        for entry, name in zip(entries, names, strict=True)
     ]

@@ -12,7 +12,7 @@ from fewshot_uq.config.report import Format, Selection
 from fewshot_uq.metrics.catalogue import check_metrics
 from fewshot_uq.report.latex import latex_table
 from fewshot_uq.report.page import html_page, html_tables
-from fewshot_uq.report.selection import Selected
+from fewshot_uq.report.selection import ONLY_OF_SHIFTS, Selected
 from fewshot_uq.report.table import ResultTable
 from fewshot_uq.report.text import markdown_table, terminal_table
 from fewshot_uq.results.store import as_csv
@@ -64,7 +64,7 @@ class Report(ABC):
     def _tables(self, selection: dict[str, Any]) -> Sequence[Any]:
         if tables := self._tables_of(self._selected(selection)):
             return tables
-        raise InputError("These metrics are of shifted images. Choose a --shift.")
+        raise InputError(ONLY_OF_SHIFTS)
 
     @abstractmethod
     def to_dataframe(self, **selection: Any) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from fewshot_uq.report.entries import Asked, E
 from fewshot_uq.report.names import require_known, shifts_meant, stored_name, titles
 from fewshot_uq.runtime.errors import InputError, listed, suggestion
 
+ONLY_OF_SHIFTS = "These metrics are of shifted images. Choose a --shift."
 _NEEDS = {
     **dict.fromkeys(["coverage", "set_size"], "--steps conformal"),
     **dict.fromkeys(OF_SHIFTS, "--shift"),
@@ -29,6 +30,8 @@ class Selected(Generic[E]):
         self.options: Any = options.model_copy(update={"ood": oods})
         self.shifts = shifts_meant(options.shift, (x for entry in entries for x in entry.shifts))
         self.require(options.metrics)
+        if not any(self.lists(column) for entry in entries for column in entry.columns):
+            raise InputError(ONLY_OF_SHIFTS)
 
     def _matches(self, entry: E, asked: Asked) -> list[Column]:
         wanted = asked.metric, asked.score or entry.own_score(asked.metric)

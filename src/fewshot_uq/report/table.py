@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
@@ -122,12 +122,6 @@ class ResultTable(Table, Generic[M]):
             if self.identity(first) != self.identity(measure):
                 raise InputError(f"--rename gives two results one place, in the row '{row}'.")
         return dict(found)
-
-    def places_by(self, key: Callable[[Place], Hashable]) -> list[list[Place]]:
-        groups = defaultdict(list)
-        for place in self.columns:
-            groups[key(place)].append(place)
-        return list(groups.values())
 
     @cached_property
     def quotes(self) -> list[Quote]:

@@ -59,7 +59,8 @@ class Sample:
 
     @cached_property
     def outside(self) -> dict[str, slice]:
-        places, start = {}, self.inside.stop
+        places = {}
+        start = self.inside.stop
         for number, name in enumerate(self.provenance.data["ood"]):
             places[name] = slice(start, start + self.arrays[f"ood.{number}"].shape[1])
             start = places[name].stop

@@ -41,7 +41,8 @@ class Estimate(NamedTuple):
 def estimate(values: np.ndarray, interval: Interval = "episodes") -> Estimate:
     """From one value an episode, in order. NaN values are left out."""
     is_defined = ~np.isnan(values)
-    kept, count = values[is_defined], int(is_defined.sum())
+    kept = values[is_defined]
+    count = int(is_defined.sum())
     mean = float(kept.mean()) if count else np.nan
     units = np.flatnonzero(is_defined) // (GROUP if interval == "groups" else 1)
     n_units = int(np.count_nonzero(np.diff(units, prepend=-1)))
@@ -54,7 +55,8 @@ def estimate(values: np.ndarray, interval: Interval = "episodes") -> Estimate:
 
 
 def unpaired_difference(a: Estimate, b: Estimate) -> Estimate:
-    error, freedom = float(np.hypot(a.error, b.error)), min(a.freedom, b.freedom)
+    error = float(np.hypot(a.error, b.error))
+    freedom = min(a.freedom, b.freedom)
     return Estimate(a.mean - b.mean, error, freedom, min(a.n_episodes, b.n_episodes))
 
 

@@ -14,16 +14,13 @@ from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.statistics import estimate
 
 
-def shares_solver_runs(provenance: Provenance, cell: Cell, piece: Piece) -> bool:
-    """Whether its episodes were fitted in groups. Only a fit made alone says if it converged."""
-    if provenance.experiment["protocol"] != "paper" or Column("converged") in piece.columns:
-        return False
-    has_engines = any(planned.engines for planned in provenance.cells if planned.cell == cell)
-    return has_engines or "evidence" in provenance.heads[cell.head]["options"]
-
-
 def default_interval(provenance: Provenance, cell: Cell, piece: Piece) -> Interval:
-    return "groups" if shares_solver_runs(provenance, cell, piece) else "episodes"
+    """Over groups if they shared solver runs. Only a fit made alone says whether it converged."""
+    if provenance.experiment["protocol"] != "paper" or Column("converged") in piece.columns:
+        return "episodes"
+    has_engines = any(planned.engines for planned in provenance.cells if planned.cell == cell)
+    is_evidential = "evidence" in provenance.heads[cell.head]["options"]  # if none were recorded
+    return "groups" if has_engines or is_evidential else "episodes"
 
 
 def cell_rows(
@@ -34,8 +31,10 @@ def cell_rows(
     setting = provenance.settings[cell.setting]
     lasts = setting["disjoint"]["ood_counts"] if interval == "disjoint" else {}
     for column, values in zip(piece.columns, piece.values.T, strict=True):
-        count, metric = lasts.get(column.ood, len(values)), METRICS[column.metric]
-        found, failed = estimate(metric.factor * values, interval), int(has_failed[:count].sum())
+        count = lasts.get(column.ood, len(values))
+        metric = METRICS[column.metric]
+        found = estimate(metric.factor * values, interval)
+        failed = int(has_failed[:count].sum())
         yield cell._asdict() | {
             "metric": column.metric,
             "score": column.score,

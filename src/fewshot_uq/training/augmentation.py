@@ -44,8 +44,9 @@ def augmented(images: Tensor, kinds: Collection[str], size: int | None = None) -
         return images
     padding = max(1, round(side * _PADDING_SHARE)) if "crop" in kinds else 0
     x, y = torch.randint(-padding, padding + 1, (2, count)) * 2 / side
-    mirror = 1 - 2 * torch.randint(2, (count,)) * ("flip" in kinds)
-    angle = (2 * torch.rand(count) - 1) * _LARGEST_ANGLE * ("rotate" in kinds)
+    # Drawn even if unused, so that one kind does not change another's draws.
+    mirror = 1 - torch.randint(2, (count,)) * (2 if "flip" in kinds else 0)
+    angle = (2 * torch.rand(count) - 1) * (_LARGEST_ANGLE if "rotate" in kinds else 0)
     cos, sin = angle.cos(), angle.sin()
     maps = torch.stack([mirror * cos, -mirror * sin, x, sin, cos, y], 1).view(count, 2, 3)
     maps = _zoomed(maps) if "zoom" in kinds else maps

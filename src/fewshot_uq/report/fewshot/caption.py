@@ -66,7 +66,8 @@ def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
 def leakage(series: Series) -> tuple[bool, str]:
     """Whether the backbone is known to have seen the test classes, and a sentence on that."""
     facts = series.entry.backbone_facts
-    backbone, seen = series.title_along("backbone"), facts["saw_test_classes"]
+    backbone = series.title_along("backbone")
+    seen = facts["saw_test_classes"]
     if "image_size" in facts and not backbone.endswith(" px"):
         backbone += f" at {facts['image_size']} px"
     sentence = f"{backbone}: pretraining saw the test classes: {seen}"

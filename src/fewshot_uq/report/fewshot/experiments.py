@@ -23,7 +23,8 @@ class Experiment:
 
     def _why_unfinished(self, cell: Cell, is_missing: np.ndarray) -> str:
         shards = [Shard.parse(run["shard"]) for run in self.provenance.runs]
-        where, count = listed(self.folders, 3), len(is_missing)
+        where = listed(self.folders, 3)
+        count = len(is_missing)
         if shards[-1] == WHOLE:
             return (
                 f"{where} is unfinished: {cell} lacks {is_missing.sum():,} of {count:,} episodes. "
@@ -66,11 +67,12 @@ class Experiment:
             prints = self.disjoint(cell)["fingerprints"]
         else:
             prints = self.provenance.episode_fingerprints[cell.setting][str(count)]
-        data, of_ood = self.provenance.data, ()
-        if ood:
-            key = list(prints)[2 + list(data["ood"]).index(ood)]
-            of_ood = prints[key], data["ood"][ood]["classes"]  # type: ignore[assignment]
-        return prints["support"], prints["query"], data["id"]["classes"], of_ood
+        data = self.provenance.data
+        identity = prints["support"], prints["query"], data["id"]["classes"]
+        if not ood:
+            return identity
+        key = list(prints)[2 + list(data["ood"]).index(ood)]
+        return *identity, prints[key], data["ood"][ood]["classes"]
 
 
 def _refuse_repeated_shards(read: list[tuple[Path, Provenance]]) -> None:

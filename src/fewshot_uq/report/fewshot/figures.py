@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from fewshot_uq.report.entries import grouped
 from fewshot_uq.report.fewshot import means
 from fewshot_uq.report.fewshot.comparison import Comparison
 from fewshot_uq.report.fewshot.series import CellEntry
@@ -28,11 +29,11 @@ def _first_entries(comparison: Comparison) -> dict[str, CellEntry]:
 def _of_samples(comparison: Comparison, kinds: Sequence[str]) -> Iterator[Plot]:
     entries = _first_entries(comparison)
     samples = {row: sample for row, entry in entries.items() if (sample := entry.sample())}
+    if not samples:
+        return
     names = comparison.options.ood or [name for x in samples.values() for name in x.outside]
     oods = {name: comparison.titled(name) for name in names}
     order = list(dict.fromkeys([*comparison.rows, *samples]))
-    if not samples:
-        return
     for kind in kinds:
         if kind in curves.KINDS:
             yield from curves.score_curves(kind, samples, order, oods)
@@ -48,8 +49,8 @@ def comparison_plots(comparison: Comparison, kinds: Sequence[str]) -> Iterator[P
     if comparison.sweep and not comparison.options.figure:
         kinds = [kind for kind in kinds if kind in ("sweep", "shift")]
     options = comparison.options.model_copy(update={"columns": ()})
-    for title in dict.fromkeys(map(comparison.side_of, comparison.measures)):
-        own = [series for series in comparison.measures if comparison.side_of(series) == title]
+    for own in grouped(comparison.measures, comparison.side_of):
+        title = comparison.side_of(own[0])
         side = comparison.of_only(own, options=options)
         plots = list(means.against_swept_options(side)) if "sweep" in kinds else []
         by_head = side.with_heads_as_rows()  # bare values would say nothing in a legend
@@ -64,7 +65,8 @@ def comparison_plots(comparison: Comparison, kinds: Sequence[str]) -> Iterator[P
 
 def pictured_episode(comparison: Comparison) -> tuple[str, dict[str, list[Picture]]]:
     """Its cell, and its pictures by heading: `iedl`'s, or else the first row's that has any."""
-    entries, oods = _first_entries(comparison), comparison.options.ood
+    entries = _first_entries(comparison)
+    oods = comparison.options.ood
     for entry in sorted(entries.values(), key=lambda entry: entry.label != "iedl"):
         for folder in entry.experiment.folders:
             if stored := Pictures.read(entry.cell.folder_in(folder) / PICTURES_NAME):

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 from fewshot_uq.config.report import EpisodeSelection
+from fewshot_uq.report.entries import grouped
 from fewshot_uq.report.fewshot.labels import data_identity
 from fewshot_uq.report.fewshot.selection import in_order
 from fewshot_uq.report.fewshot.series import Series
@@ -82,15 +83,17 @@ def tables_of(
     if options.rows == "ood" and not all(item.column.ood for item in series):
         raise InputError("With OOD sets as rows, choose OOD metrics only, such as ood_aupr.")
     fixed = [x for x in ("head", "backbone") if x not in (options.rows, *options.columns)]
-    groups: dict[Hashable, list[Series]] = defaultdict(list)
-    for item in series:
+
+    def common(item: Series) -> Hashable:
         data = None if "dataset" in options.columns else data_identity(item.entry)
-        groups[data, *map(item.title_along, fixed)].append(item)
-    if shifts:  # clean queries stand beside shifted ones, and never alone
-        for key, members in groups.items():
-            asked = {x.asked for x in members if x.column.shift}
-            groups[key] = [x for x in members if x.asked in asked]
-    found = [_comparison(members, fixed, options, shifts) for members in groups.values() if members]
+        return data, *map(item.title_along, fixed)
+
+    found = []
+    for members in grouped(series, common):
+        # In a table of shifts, clean queries stand beside shifted ones and never alone.
+        asked = {x.asked for x in members if x.column.shift or not shifts}
+        if members := [x for x in members if x.asked in asked]:
+            found.append(_comparison(members, fixed, options, shifts))
     if options.sweeps and options.rows == "head":
         found = [part for whole in found for part in _with_sweeps_apart(whole)]
     if found and options.baseline not in (None, "none") and not any(x.baseline for x in found):

@@ -1,11 +1,10 @@
 """Telling namesakes from different folders apart."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
-from fewshot_uq.report.entries import told_apart
+from fewshot_uq.report.entries import grouped, told_apart
 from fewshot_uq.report.fewshot.series import CellEntry
 from fewshot_uq.results.store import differences
 from fewshot_uq.runtime.probes import is_same_backbone
@@ -28,10 +27,8 @@ def _differ_in_method(found: list[CellEntry]) -> bool:
     methods = [{"protocol": e.protocol, "steps": e.steps, **e.head_facts} for e in found]
     if any(any(differences(method, methods[0])) for method in methods):
         return True
-    by_cell = defaultdict(list)
-    for entry in found:
-        by_cell[entry.cell].append(entry)
-    for first, *others in by_cell.values():  # the same fits, scored on other OOD sets, do not clash
+    # The same fits, scored on other OOD sets, do not clash.
+    for first, *others in grouped(found, lambda entry: entry.cell):
         for other in others:
             a, b = first.piece, other.piece
             shared = [column for column in a.columns if column in b.columns]

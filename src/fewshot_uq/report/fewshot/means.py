@@ -9,6 +9,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.report.entries import grouped
 from fewshot_uq.report.fewshot.caption import intervals
 from fewshot_uq.report.fewshot.comparison import Comparison, Difference
 from fewshot_uq.report.fewshot.selection import in_order
@@ -53,7 +54,8 @@ def _dot_figure(by_row: dict[str, Series], order: list[str], **labels: str) -> F
     figure = new_figure(0.75 + 0.17 * len(by_row))
     axes = figure.subplots()
     for y, (row, series) in enumerate(by_row.items()):
-        mean, index = series.estimate.mean, order.index(row)
+        mean = series.estimate.mean
+        index = order.index(row)
         axes.errorbar(mean, y, xerr=series.estimate.ci95, capsize=1.5, **look(index))
         if series.entry.is_flagged:
             flag(axes, (mean, y), index)
@@ -65,8 +67,11 @@ def _dot_figure(by_row: dict[str, Series], order: list[str], **labels: str) -> F
 
 def against_shots(comparison: Comparison) -> Iterator[Plot]:
     """With one shot count there is no line to draw, so each row gets a dot."""
-    for places in comparison.places_by(lambda place: (place.setting[0], place.asked, place.ood)):
-        first, n_way = places[0], places[0].setting[0]
+    for places in grouped(
+        comparison.columns, lambda place: (place.setting[0], place.asked, place.ood)
+    ):
+        first = places[0]
+        n_way = places[0].setting[0]
         title, label = _title(comparison, first), _axis_label(comparison, first)
         columns = {str(place.setting[1]): comparison.columns[place] for place in places}
         lines: Lines = {
@@ -103,7 +108,7 @@ def against_swept_options(comparison: Comparison) -> Iterator[Plot]:
     """A line for each setting, and for each value of any other swept option."""
     if (sweep := comparison.sweep) is None:
         return
-    groups = comparison.places_by(lambda place: (place.asked, place.ood))
+    groups = grouped(comparison.columns, lambda place: (place.asked, place.ood))
     for option, places in itertools.product(sweep.options, groups):
         lines: Lines = defaultdict(dict)
         for place in places:
@@ -115,7 +120,8 @@ def against_swept_options(comparison: Comparison) -> Iterator[Plot]:
         if not lines:
             continue
         ticks = in_order(dict.fromkeys(tick for line in lines.values() for tick in line))
-        title, against = _title(comparison, places[0]), comparison.titled(option)
+        title = _title(comparison, places[0])
+        against = comparison.titled(option)
         labels = {
             "xlabel": against,
             "ylabel": _axis_label(comparison, places[0]),
@@ -128,7 +134,7 @@ def against_swept_options(comparison: Comparison) -> Iterator[Plot]:
 
 
 def against_severity(comparison: Comparison) -> Iterator[Plot]:
-    for places in comparison.places_by(lambda place: place.setting):
+    for places in grouped(comparison.columns, lambda place: place.setting):
         labels = {place: _axis_label(comparison, place) for place in places}
         n_way, n_shot = places[0].setting
         for plot in severity_plots(comparison, labels, comparison.rows, places[0].setting_title):
@@ -147,11 +153,9 @@ def _draw_differences(axes: Axes, found: dict[float, Difference], index: int) ->
 
 
 def paired_differences(comparison: Comparison) -> Iterator[Plot]:
-    groups = defaultdict(list)
-    for place in dict.fromkeys(place for _, place in comparison.differences):
-        groups[place.asked, place.ood].append(place)
+    compared = dict.fromkeys(place for _, place in comparison.differences)
     rows = [row for row in comparison.rows if row != comparison.baseline]
-    for places in groups.values():
+    for places in grouped(compared, lambda place: (place.asked, place.ood)):
         title = _title(comparison, places[0])
         figure = new_figure(0.9 + len(rows) * (0.1 + 0.04 * len(places)))
         axes = figure.add_subplot(xlabel=f"Points above {comparison.baseline}", title=title)

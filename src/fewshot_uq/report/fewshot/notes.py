@@ -1,18 +1,16 @@
 """How a table's figures were made, in sentences that a paper may leave out."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from fewshot_uq.metrics.catalogue import Column
-from fewshot_uq.report.entries import Asked
+from fewshot_uq.report.entries import Asked, grouped
 from fewshot_uq.report.fewshot.caption import episode_counts, intervals, leakage
 from fewshot_uq.report.fewshot.comparison import Comparison
 from fewshot_uq.report.fewshot.series import Series
 from fewshot_uq.report.names import distinct
 from fewshot_uq.report.table import commonest
-from fewshot_uq.results.summary import shares_solver_runs
 from fewshot_uq.runtime.errors import listed
 
 
@@ -59,10 +57,8 @@ def _protocol(comparison: Comparison) -> str:
 
 def _varying_options(comparison: Comparison) -> Iterator[str]:
     """Of a row that is not one choice of options throughout."""
-    by_head: dict[str, list[Series]] = defaultdict(list)
-    for series in comparison.measures:
-        by_head[series.title_along("head")].append(series)
-    for head, own in by_head.items():
+    for own in grouped(comparison.measures, lambda series: series.title_along("head")):
+        head = own[0].title_along("head")
         options = {comparison.where(x): x.entry.head_spec.at(*x.setting).options for x in own}
         first, *others = options.values()
         names = {name for x in others for name in first if x.get(name) != first[name]}
@@ -83,22 +79,6 @@ def _tests(comparison: Comparison) -> Iterator[str]:
         yield "The rows' episode fingerprints differ, so no paired differences are given."
 
 
-def _remedies(comparison: Comparison) -> Iterator[str]:
-    collapsed = [entry for entry in comparison.entries if entry.collapsed_share]
-    are_stopped = [shares_solver_runs(x.provenance, x.cell, x.piece) for x in collapsed]
-    if any(are_stopped):
-        yield (
-            "The likely cause of a collapse is that large or uncentred features, or too large a "
-            "lambda1, kill the evidence early in an unpenalised fit; transform=center-unit or the "
-            "converged protocol helps."
-        )
-    if not all(are_stopped):
-        yield (
-            "A head that is not stopped early likely collapses from an offset in the features or "
-            "too large a penalty; try transform=center-unit."
-        )
-
-
 def _undefined(comparison: Comparison) -> Iterator[str]:
     for series in comparison.measures:
         count = int(np.isnan(series.values).sum()) - series.entry.piece.n_failed
@@ -110,7 +90,11 @@ def _undefined(comparison: Comparison) -> Iterator[str]:
 def notes(comparison: Comparison) -> Iterator[str]:
     interval = intervals(comparison, episode_counts(comparison))
     yield f"Fitted under the {_protocol(comparison)}; ± is {interval}."
-    yield from _remedies(comparison)
+    if any(entry.collapsed_share for entry in comparison.entries):
+        yield (
+            "A collapse likely comes from large or uncentred features, or too large a penalty or "
+            "lambda1; try transform=center-unit, under the converged protocol."
+        )
     yield from _metrics(comparison)
     yield from _tests(comparison)
     yield from _varying_options(comparison)

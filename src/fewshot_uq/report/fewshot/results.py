@@ -28,7 +28,8 @@ def _data_column(entry: CellEntry, options: EpisodeSelection) -> dict[str, str]:
 class Results(Report):
     """A view of one or more results folders. Get one from `run` or `load_results`."""
 
-    _selection_model, _page_title = EpisodeSelection, "Few-shot uncertainty report"
+    _selection_model = EpisodeSelection
+    _page_title = "Few-shot uncertainty report"
     _figure_kinds = (
         *("shots", "sweep", "shift", "differences"),
         *("precision-recall", "roc", "reliability", "risk-coverage", "densities", "simplex"),
@@ -67,7 +68,9 @@ class Results(Report):
     def _origins(self, tables: Sequence[ComparisonTable]) -> Iterator[Origin]:
         for experiment in self._experiments:
             provenance = experiment.provenance
-            run, facts, data = provenance.runs[-1], provenance.experiment, provenance.data["id"]
+            run = provenance.runs[-1]
+            facts = provenance.experiment
+            data = provenance.data["id"]
             engines = [(c.head, " and ".join(c.engines)) for c in provenance.cells if c.engines]
             lines = {
                 "Started": run["started"],

@@ -17,7 +17,8 @@ _CAPTIONS_NAME = "captions.txt"
 
 def drawn(plots: Iterable[Plot]) -> list[Plot]:
     """`plots` is lazy, so that they are made in the project's style. Each gets a file's name."""
-    found, uses = [], Counter[str]()
+    found = []
+    uses = Counter[str]()
     with in_style():
         for plot in plots:
             name = re.sub(r"[^a-z0-9_]+", "-", plot.name.lower()).strip("-")[:180]
@@ -48,7 +49,8 @@ def save_figures(plots: Sequence[Plot], folder: Path, drops_others: bool = False
     `drops_others` deletes the other figures that we saved there.
     """
     captions = {plot.name: one_line(plot.caption) for plot in plots}
-    paths, stored = _files(folder, captions), _stored_captions(folder, captions)
+    paths = _files(folder, captions)
+    stored = _stored_captions(folder, captions)
     if stored is None:
         raise _in_the_way(folder, [_CAPTIONS_NAME])
     if taken := [x.name for x in paths if x.exists() and not is_our_figure(x, x.stem in stored)]:

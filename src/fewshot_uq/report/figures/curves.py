@@ -43,7 +43,8 @@ def receiver_operating(sample: Sample, ood: str) -> Curve:
 
 
 def risk_coverage(sample: Sample) -> Curve:
-    covered, curves = np.arange(1, sample.inside.stop + 1), []
+    covered = np.arange(1, sample.inside.stop + 1)
+    curves = []
     for scores, is_correct in zip(
         sample.certainty("aurc")[:, sample.inside], sample.is_correct, strict=True
     ):

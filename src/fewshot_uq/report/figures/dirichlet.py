@@ -53,7 +53,8 @@ def score_densities(sample: Sample, row: str, name: str, oods: dict[str, str]) -
     """`row` is the title of the stored `name`, and `oods` has the titles of OOD sets."""
     if scores := {x: score for x in MEASURES if (score := sample.score(x)) is not None}:
         outside = {oods[ood]: sample.outside[ood] for ood in oods if ood in sample.outside}
-        title, parts = _title(sample, row), {"in-distribution": sample.inside}
+        title = _title(sample, row)
+        parts = {"in-distribution": sample.inside}
         if sample.is_transductive and outside:
             parts = {
                 f"queries with {oods[x]}": sample.beside(x) for x in oods if x in sample.outside
@@ -91,7 +92,8 @@ def simplex_figure(title: str, alphas: dict[str, np.ndarray]) -> Figure:
 
 def simplex(sample: Sample, row: str, name: str, oods: dict[str, str]) -> Iterator[Plot]:
     """The shares of three classes among themselves are Dirichlet too, with the same alphas."""
-    total, ood = sample.score("alpha0"), next((x for x in oods if x in sample.outside), None)
+    total = sample.score("alpha0")
+    ood = next((x for x in oods if x in sample.outside), None)
     has_steps = "steps" in sample.provenance.experiment  # then the probabilities are not alpha's
     if total is None or has_steps or sample.cell.n_way < 3:
         return

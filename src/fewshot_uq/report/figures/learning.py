@@ -9,11 +9,13 @@ from fewshot_uq.training.history import Epoch, best_epoch
 def learning_curves(title: str, histories: dict[str, list[list[Epoch]]], stop_on: str) -> Figure:
     """One look for each name, and one line for each of its histories, marked at the best epoch."""
     figure = new_figure()
-    axes, lines = figure.subplots(), {}
+    axes = figure.subplots()
+    lines = {}
     for index, (name, its_histories) in enumerate(histories.items()):
         for history in its_histories:
             errors = [100 * (1 - epoch.validation_accuracy) for epoch in history]
-            epochs, best = range(1, len(errors) + 1), best_epoch(history, stop_on)
+            epochs = range(1, len(errors) + 1)
+            best = best_epoch(history, stop_on)
             (lines[name],) = axes.plot(epochs, errors, markevery=[best - 1], lw=0.7, **look(index))
     axes.set(xlabel="Epoch", ylabel="Validation error, %", title=title)
     if 0 < 10 * axes.dataLim.y0 < axes.dataLim.y1:  # the first epochs would flatten the rest

@@ -1,9 +1,9 @@
 """What a reader must know to trust a table of whole networks, in sentences."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 
 from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.report.entries import grouped
 from fewshot_uq.report.names import distinct
 from fewshot_uq.report.networks.rows import NetworkEntry, OverSeeds
 from fewshot_uq.report.table import ResultTable, commonest
@@ -12,7 +12,7 @@ from fewshot_uq.training.history import best_epoch
 
 
 def _metrics(table: ResultTable[OverSeeds]) -> Iterator[str]:
-    for places in table.places_by(lambda place: place.asked.metric):
+    for places in grouped(table.columns, lambda place: place.asked.metric):
         own = commonest([(x.title, x.own_score(places[0].asked.metric)) for x in table.entries])
         scores = "" if all(place.asked.score for place in places) else f"own score is {own}"
         measures = [x for place in places for x in table.columns[place].values()]
@@ -22,7 +22,8 @@ def _metrics(table: ResultTable[OverSeeds]) -> Iterator[str]:
 
 
 def _data(entry: NetworkEntry, oods: list[str]) -> Iterator[str]:
-    data, train, plan = entry.data, entry.data.train, entry.plan
+    data, train = entry.data, entry.data.train
+    plan = entry.plan
 
     def sized(data_set: DataSet) -> str:
         details = [f"{data_set.rows:,}"]
@@ -60,11 +61,9 @@ def _rate(training: Training) -> str:
 
 
 def _training(entries: list[NetworkEntry]) -> Iterator[str]:
-    users = defaultdict(list)
-    for entry in filter(lambda entry: entry.plan.outliers, entries):
-        users[entry.plan.outliers].append(entry.title)
-    for outliers, titles in users.items():
-        yield f"OOD training data of {distinct(titles)}: {outliers}."
+    for users in grouped(entries, lambda entry: entry.plan.outliers):
+        if outliers := users[0].plan.outliers:
+            yield f"OOD training data of {distinct(x.title for x in users)}: {outliers}."
     shared = entries[0].plan.training
     rates = commonest([(entry.title, _rate(entry.plan.training)) for entry in entries])
     augmented = f"; augmented by {distinct(shared.augment)}" if shared.augment else ""

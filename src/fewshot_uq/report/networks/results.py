@@ -1,6 +1,5 @@
 """Whole-network results as Python sees them: data frames, tables and figures."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 from fewshot_uq.config.report import NetworkSelection
 from fewshot_uq.config.specs import MethodSpec
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, OF_SHIFTS, Column
-from fewshot_uq.report.entries import Asked
+from fewshot_uq.report.entries import Asked, grouped
 from fewshot_uq.report.names import require_known, stored_name
 from fewshot_uq.report.networks.rows import NetworkEntry, OverSeeds
 from fewshot_uq.report.networks.table import NetworkTable
@@ -39,7 +38,8 @@ def _table(
 class NetworkResults(Report):
     """A view of whole-network folders. Get one from `run_network` or `load_network_results`."""
 
-    _selection_model, _page_title = NetworkSelection, "Whole-network report"
+    _selection_model = NetworkSelection
+    _page_title = "Whole-network report"
     _figure_kinds = ("learning", "roc", "densities", "maps", "simplex", "shift")
 
     def __init__(self, entries: Sequence[NetworkEntry]) -> None:
@@ -57,11 +57,8 @@ class NetworkResults(Report):
 
     def _tables_of(self, selected: Selected[NetworkEntry]) -> list[NetworkTable]:
         selected.give_titles(name for entry in self._entries for name in entry.usual_titles())
-        groups = defaultdict(list)
-        for entry in selected.entries:
-            groups[entry.plan.setup, entry.plan.data, entry.plan.training.noise].append(entry)
         tables = []
-        for entries in groups.values():
+        for entries in grouped(selected.entries, lambda x: (x.plan.setup, x.plan.data)):
             named = selected.options.metrics or entries[0].record.config.metrics or HEADLINE
             if metrics := [x for x in named if Asked.parse(x).metric not in OF_SHIFTS]:
                 tables.append(_table(selected, entries, metrics, []))
