@@ -1,11 +1,15 @@
 """One small data set, and the check that a pool holds it."""
 
 import pickle
+import re
+import shlex
 import struct
 
 import numpy as np
-from helpers import pictures
+import pytest
+from helpers import encoded, pictures
 
+from fewshot_uq import InputError
 from fewshot_uq.config.source import Source
 from fewshot_uq.data.images import decode
 from fewshot_uq.data.opening import open_source
@@ -27,6 +31,29 @@ def assert_holds(pool, by_class):
     np.testing.assert_array_equal(
         [decode(x) for x in pool.items], np.concatenate(list(by_class.values()))
     )
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def unsorted(folder, by_class):
+    """Writes the images into one folder, and returns (file name, class) for each."""
+    entries = [
+        (f"{name}_{n}.png", name, x) for name in by_class for n, x in enumerate(by_class[name])
+    ]
+    for file, _, image in entries:
+        write(folder / file, encoded(image))
+    return [entry[:2] for entry in entries]
+
+
+def offered(source):
+    """The sources that the refusal of this one says to type."""
+    with pytest.raises(InputError) as refusal:
+        opened(source)
+    choices = re.split(r" [Gg]ive (?:one of its folders, or )?", str(refusal.value))[-1]
+    return shlex.split(choices)[::2]
 
 
 def stacked(by_class):

@@ -1,6 +1,7 @@
-"""A source of data as the user names it: `[FORM:]PATH[@CLASSES]`, a name, or an object."""
+"""Data as the user names them: `[FORM:]PATH[@CLASSES,ROLE=COLUMN]`, a name, or an object."""
 
 import re
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -11,14 +12,32 @@ from fewshot_uq.config.options import Options, Text
 
 TORCHVISION_PREFIX = "torchvision:"
 HELD_OUT = "held-out"
+NO_COLUMN = "none"
+FOLDER = "folder"  # as a label: the one that each listed image lies in
+
+
+class Columns(Options):
+    """Which columns of a list, or arrays of a file, hold what. The others are told by content."""
+
+    image: Text | None = None  # or the features
+    label: Text | None = None
+    split: Text | None = None
+    group: Text | None = None
 
 
 def _split_off_classes(text: str) -> dict[str, Any]:
-    """`SOURCE@CLASSES`, unless the @ belongs to a path."""
-    source, at, classes = text.rpartition("@")
-    if not at or not source or {"/", "\\"} & set(classes) or Path(text).expanduser().exists():
+    """`SOURCE@CLASSES,ROLE=COLUMN`, unless the @ belongs to a path."""
+    source, at, choice = text.rpartition("@")
+    if not at or not source or {"/", "\\"} & set(choice) or Path(text).expanduser().exists():
         return {"source": text}
-    return {"source": source, "classes": classes}
+    classes, columns = [], {}
+    for item in choice.split(","):
+        role, equals, column = map(str.strip, item.partition("="))
+        if not equals or role not in Columns.model_fields:
+            classes.append(item)
+        elif columns.setdefault(role, column) != column:
+            raise ValueError(f"in '{text}', name one column for the {role}.")
+    return {"source": source, "classes": ",".join(classes) or None, "columns": columns or None}
 
 
 def split_off_form(text: str) -> tuple[str | None, str]:
@@ -35,6 +54,7 @@ class Source(Options):
     source: Text
     form: Text | None = None  # a reader's name, where the path alone would mislead
     classes: str | tuple[Text, ...] | None = None
+    columns: Columns | None = None
     name: Text | None = None  # in results; by default the file's or data set's name
     data: Annotated[Any, Field(exclude=True, repr=False)] = None  # set when given as an object
 
@@ -61,6 +81,28 @@ class Source(Options):
         return list(map(str, value)) if isinstance(value, list | tuple | range) else value
 
     @property
+    def chosen_columns(self) -> dict[str, str]:
+        return self.columns.model_dump(exclude_none=True) if self.columns else {}
+
+    def column(self, role: str) -> str | None:
+        return getattr(self.columns, role, None)
+
+    def _with_choices(self, text: str, columns: dict[str, str]) -> str:
+        classes = [self.classes] if isinstance(self.classes, str) else list(self.classes or ())
+        choices = classes + [f"{role}={name}" for role, name in columns.items()]
+        return f"{text}@{','.join(choices)}" if choices else text
+
+    def typed(self, form: str | None = None, source: str | None = None, **columns: str) -> str:
+        """What to type for this source with these changes."""
+        columns = self.chosen_columns | columns
+        if self.data is not None:
+            return f"{{'source': ..., 'columns': {columns}}}"
+        text = source or self.source
+        if form := form or self.form:
+            text = f"{form}:{text}"
+        return shlex.quote(self._with_choices(text, columns))
+
+    @property
     def is_held_out(self) -> bool:
         return self.source.casefold().replace("_", "-") == HELD_OUT
 
@@ -76,8 +118,7 @@ class Source(Options):
             return getattr(self.data, "source_name", kind)
         path = Path(self.source).absolute()
         name = path.parent.name if path.name == "images" else path.name
-        classes = ",".join(self.classes) if isinstance(self.classes, tuple) else self.classes
-        return f"{name}@{classes}" if classes else name
+        return self._with_choices(name, self.chosen_columns)
 
 
 def as_sources(value: Any) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor
 from fewshot_uq.config.source import Source
 from fewshot_uq.data.opening import open_source
 from fewshot_uq.data.pool import Pool, StoredImage, feature_pool, file_pool, natural_key
-from fewshot_uq.data.readers.base import images_below, is_image
+from fewshot_uq.data.readers.base import Tree, is_image, other_files
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.progress import log
 
@@ -21,8 +21,8 @@ from fewshot_uq.runtime.progress import log
 def open_support(text: str, root: Path | None = None) -> Pool:
     source = Source.checked(text, text)
     pool = open_source(source.model_copy(update={"classes": source.classes or "all"}), root)
-    for caution in pool.cautions:
-        log.warning("%s: %s.", source.label, caution)
+    size = f"{len(pool.labels):,} rows in {len(pool.classes)} classes"
+    log.info("%s: %s; %s.", source.label, pool.form, size)
     return pool
 
 
@@ -30,8 +30,12 @@ def open_queries(text: str, root: Path | None = None) -> Pool:
     """Every image in and below a folder, however it is arranged, or else any other source."""
     path = Path(text).expanduser()
     if path.is_dir() or (path.is_file() and is_image(path)):
-        paths = images_below(path) if path.is_dir() else [path]
-        pool = file_pool([(image, "") for image in paths], "images", path)
+        files = list(Tree().files(path)) if path.is_dir() else [path]
+        paths = list(filter(is_image, files))
+        pool = file_pool([(image, "") for image in paths], "images", path).noted(
+            *other_files(files)
+        )
+        log.info("%s: %s %s.", path.name, f"{len(paths):,}", pool.form)
         return pool.take(
             np.array(sorted(range(len(paths)), key=lambda i: natural_key(pool.items[i].name)))
         )

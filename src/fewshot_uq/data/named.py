@@ -10,7 +10,7 @@ from fewshot_uq.data.download import Remote, fetch
 from fewshot_uq.data.from_torchvision import from_torchvision
 from fewshot_uq.data.images import array_pool
 from fewshot_uq.data.pool import Pool, file_pool, joined
-from fewshot_uq.data.readers.base import images_below
+from fewshot_uq.data.readers.base import Tree
 from fewshot_uq.data.readers.registry import read_path
 from fewshot_uq.data.splits import (
     MINI_IMAGENET_TEST,
@@ -103,7 +103,7 @@ def _tiered_imagenet(split: str, root: Path | None) -> Pool:
             f"the folder that has its class folders, such as {wanted[0]}, as --data-root."
         )
     files = [
-        (path, x) for x in wanted if (folder / x).is_dir() for path in images_below(folder / x)
+        (path, x) for x in wanted if (folder / x).is_dir() for path in Tree().images(folder / x)
     ]
     return _of_split(file_pool(files, "ImageNet's class folders", folder), "tiered-imagenet", split)
 

@@ -11,7 +11,9 @@ from PIL import Image
 
 from fewshot_uq.data.images import array_pool, as_pixels, stored_image, to_rgb, white_level
 from fewshot_uq.data.pool import Pool, StoredImage, class_name, feature_pool, image_pool
-from fewshot_uq.data.readers.contents import as_numpy, content_pool
+from fewshot_uq.data.readers.base import Place
+from fewshot_uq.data.readers.contents import as_numpy
+from fewshot_uq.data.readers.files import content_pool
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.progress import progress_bar
 
@@ -82,14 +84,15 @@ def dataset_pool(dataset: Any, where: str) -> Pool:
     return image_pool(images, labels, "images in a torch data set", where)
 
 
-def object_pool(data: Any, where: str, split: str) -> Pool:
+def object_pool(data: Any, place: Place) -> Pool:
+    where = str(place.path)
     if is_taskset(data):
         return dataset_pool(data.dataset, where)
     if isinstance(data, Extracted):
-        pool = content_pool(data, "arrays", where)
+        pool = content_pool(data, place)
         return replace(pool, split=data.pool.split, facts=data.pool.facts, groups=data.pool.groups)
     if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) == 2):
-        return content_pool(data, "arrays", where, split)
+        return content_pool(data, place)
     if hasattr(data, "shape") or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
         raise InputError(
             f"A {type(data).__name__} alone is no source. Give a path, a name, (rows, labels) "

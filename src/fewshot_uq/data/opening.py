@@ -8,12 +8,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fewshot_uq.config.experiment import CommandConfig
-from fewshot_uq.config.source import HELD_OUT, Source
+from fewshot_uq.config.source import FOLDER, HELD_OUT, NO_COLUMN, Source
 from fewshot_uq.data import published
 from fewshot_uq.data.named import NAMED_SETS, named_reader
 from fewshot_uq.data.objects import is_taskset, object_pool
 from fewshot_uq.data.pool import Pool
-from fewshot_uq.data.readers.registry import FORMS, own_split, read_path
+from fewshot_uq.data.readers.base import Place
+from fewshot_uq.data.readers.registry import FORMS, own_split, read_place
 from fewshot_uq.data.splits import choose_classes, named_split
 from fewshot_uq.runtime.errors import InputError, did_you_mean, suggestion
 from fewshot_uq.runtime.outputs import is_only_output
@@ -59,9 +60,9 @@ def _open_to_choice(pool: Pool, source: Source) -> Pool:
     return replace(pool, split=None) if source.classes and "fingerprint" in pool.facts else pool
 
 
-def _read(source: Source, split: str, root: Path | None) -> Pool:
-    path = Path(source.source)
-    pool = read_path(path, split, root, source.form)
+def _read(place: Place) -> Pool:
+    source, path, split = place.source, place.path, place.split
+    pool = read_place(place)
     if not pool.has_images and path.is_file():
         pool = replace(pool, facts=pool.facts | published.published_facts(path))
     if own_split(path) is not None and (not source.classes or own_split(path) == split):
@@ -84,6 +85,27 @@ def _why_missing(source: Source) -> str:
     return f"'{source.source}' is neither a path nor a known data set. {hint}"
 
 
+def _with_chosen_columns(pool: Pool, source: Source) -> Pool:
+    """A column that the user names is used, or refused."""
+    for role, name in source.chosen_columns.items():
+        if name == NO_COLUMN and role == "group":  # every row stands alone, whatever its name shows
+            pool = replace(pool, groups=np.full(len(pool.labels), "")).noted("group=none")
+        elif name not in (NO_COLUMN, FOLDER) and f"{role}=" not in pool.form:
+            raise InputError(
+                f"{source.source} was read as {pool.form}, with no column '{name}' for the {role}. "
+                "Give the file that has this column."
+            )
+    return pool
+
+
+def _labelled(pool: Pool) -> Pool:
+    """With one other class, as in -1 and 1, -1 is a class."""
+    if UNLABELLED not in pool.classes or len(pool.classes) <= 2:
+        return pool
+    kept = pool.take(np.flatnonzero(pool.labels != pool.classes.index(UNLABELLED)))
+    return kept.noted(f"without {len(pool.labels) - len(kept.labels):,} rows labelled -1")
+
+
 def open_source(source: Source, root: Path | None = None, part: str | None = None) -> Pool:
     """The chosen classes. `root` is the user's data folder, if they named one.
 
@@ -91,24 +113,19 @@ def open_source(source: Source, root: Path | None = None, part: str | None = Non
     every class of it is kept unless some are listed.
     """
     split = named_split(source.classes) or part or ("test" if source.classes is None else "all")
+    is_split_named = bool(source.classes or part or source.column("split"))
+    place = Place(Path(source.label), source, split, is_split_named, root and root.absolute())
     if source.data is not None:
-        pool = _open_to_choice(object_pool(source.data, source.label, split), source)
+        pool = _open_to_choice(object_pool(source.data, place), source)
     elif found := _found(source, root):
-        pool = _read(found, split, root)
+        pool = _read(replace(place, path=Path(found.source), source=found))
     elif not source.form and (read_named := named_reader(source.source)):
         pool = read_named(split, root)
     else:
         raise InputError(_why_missing(source))
-    # With one other class, as in -1 and 1, it is a class.
-    if (
-        UNLABELLED in pool.classes
-        and len(pool.classes) > 2
-        and named_split(source.classes or "all")
-    ):
-        kept = pool.take(np.flatnonzero(pool.labels != pool.classes.index(UNLABELLED)))
-        pool = kept.cautioned(
-            f"{len(pool.labels) - len(kept.labels):,} rows labelled -1 are left out"
-        )
+    pool = _with_chosen_columns(pool, source)
+    if named_split(source.classes or "all"):
+        pool = _labelled(pool)
     if part and source.classes is None:  # split by image, so no split of the classes applies
         return replace(pool, split=pool.split or "all classes")
     classes = "all" if is_taskset(source.data) and source.classes is None else source.classes

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any, Self
@@ -54,6 +55,10 @@ class Pool:
         cautions = list(dict.fromkeys([*self.cautions, *texts]))
         return replace(self, facts=self.facts | {"cautions": cautions}) if texts else self
 
+    def noted(self, *facts: str) -> Self:
+        """With more words on what was read."""
+        return replace(self, form=", ".join([self.form, *facts]))
+
     def grouped(self, groups: Iterable[str] | None) -> Self:
         """With a group for each row, given in the order in which the rows were read."""
         if groups is None:
@@ -99,6 +104,13 @@ def class_name(label: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return unicodedata.normalize("NFC", str(value))
+
+
+def distinct_names(names: Iterable[object]) -> list[str]:
+    """For classes numbered from 0. Two with one name stay two, by their numbers."""
+    texts = list(map(class_name, names))
+    uses = Counter(texts)
+    return [text if uses[text] == 1 else f"{text} ({n})" for n, text in enumerate(texts)]
 
 
 def flat_labels(labels: Any, count: int, where: object) -> Any:
@@ -147,17 +159,14 @@ def by_file_name(path: PurePath) -> tuple[object, ...]:
     return natural_key(path.stem), natural_key(path.as_posix())
 
 
-def file_pool(
-    files: Iterable[tuple[Path, object]],
-    form: str,
-    where: object,
-    group_of: Mapping[Path, str] | None = None,
-) -> Pool:
+def file_pool(files: Iterable[tuple[Path, object]], form: str, where: object) -> Pool:
     """Images from (file, label) pairs."""
-    ordered = sorted(files, key=lambda pair: by_file_name(pair[0]))
+    pairs = list(files)
+    order = sorted(range(len(pairs)), key=lambda row: by_file_name(pairs[row][0]))
+    ordered = [pairs[row] for row in order]
     images = [StoredImage(str(path), path.read_bytes) for path, _ in ordered]
     pool = image_pool(images, [label for _, label in ordered], form, where)
-    return pool.grouped(group_of[path] for path, _ in ordered) if group_of else pool
+    return replace(pool, positions=np.array(order)[pool.positions])
 
 
 def feature_pool(features: Any, labels: Iterable[object], form: str, where: object) -> Pool:
@@ -185,7 +194,7 @@ def joined(pools: list[Pool], where: object) -> Pool:
     items = [item for pool in pools for item in pool.items]
     labels = [pool.classes[label] for pool in pools for label in pool.labels]
     pool_of = image_pool if pools[0].has_images else feature_pool
-    whole = pool_of(items, labels, pools[0].form, where)
+    whole = pool_of(items, labels, " and ".join(dict.fromkeys(x.form for x in pools)), where)
     if any(pool.groups is not None for pool in pools):
         parts = [[""] * len(pool.labels) if pool.groups is None else pool.groups for pool in pools]
         whole = whole.grouped(group for part in parts for group in part)

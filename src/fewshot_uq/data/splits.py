@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +18,9 @@ _CREDITS = {
     "tiered-imagenet": ("tiered-ImageNet", "Ren et al. 2018"),
 }
 SPLIT_OF_WORD = {
-    **dict.fromkeys(["test", "novel"], "test"),
+    **dict.fromkeys(["test", "testing", "novel"], "test"),
     **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["base", "train"], "base"),
+    **dict.fromkeys(["base", "train", "training"], "base"),
 }
 
 # The class split of Ravi and Larochelle (2017). The other 64 classes are the base split.
@@ -165,14 +166,18 @@ def choose_classes(pool: Pool, choice: str | tuple[str, ...] | None, where: obje
     return replace(pool, split=f"{pool.split or 'all classes'}, not the split of {known.credit}")
 
 
+def require_split(present: Collection[str], split: str, where: object) -> None:
+    if split != "all" and split not in present:
+        raise MissingSplitError(
+            f"{where} has no {split} split, only {listed(present)}.",
+            f"Add @{next(iter(present))} or @all to its name.",
+        )
+
+
 def parts_of_split(
     parts: dict[str, list[Path]], split: str, where: object
 ) -> tuple[list[Path], str]:
     """Those of a folder's files or subfolders that hold the split, and that in words."""
-    if split != "all" and split not in parts:
-        raise MissingSplitError(
-            f"{where} has no {split} split, only {listed(parts)}.",
-            f"Add @{next(iter(parts))} or @all to its name.",
-        )
+    require_split(parts, split, where)
     paths = [path for name, its in parts.items() if split in (name, "all") for path in its]
     return paths, f"the classes in {listed(path.name for path in paths)}"

@@ -111,7 +111,7 @@ def test_a_folder_of_two_arrays(tmp_path):
 def test_minus_one_is_no_class_unless_it_is_one_of_two():
     pool = opened((ROWS, LABELS - 1))
     assert pool.classes == tuple(map(str, range(11)))
-    assert pool.cautions == ["4 rows labelled -1 are left out"]
+    assert "without 4 rows labelled -1" in pool.form
     assert len(opened((ROWS, np.sign(LABELS - 5.5))).classes) == 2
 
 

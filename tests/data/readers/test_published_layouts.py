@@ -6,28 +6,13 @@ import shutil
 
 import numpy as np
 import pytest
-from forms import assert_holds, opened
+from forms import assert_holds, opened, unsorted, write
 from helpers import encoded, pictures, write_folders
 
 from fewshot_uq import InputError
 
 TRAIN, TEST = pictures(["cow", "elk"], 3, seed=1), pictures(["ant", "bee", "yak"], 3)
 SPLITS = {"train": TRAIN, "test": TEST}
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_bytes(content.encode() if isinstance(content, str) else content)
-
-
-def unsorted(folder, by_class):
-    """Writes the images into one folder, and returns (file name, class) for each."""
-    entries = [
-        (f"{name}_{n}.png", name, x) for name in by_class for n, x in enumerate(by_class[name])
-    ]
-    for file, _, image in entries:
-        write(folder / file, encoded(image))
-    return [entry[:2] for entry in entries]
 
 
 def bertinetto(root):
@@ -119,23 +104,6 @@ def test_an_openood_list_is_one_class_of_the_listed_images(tmp_path):
     write(tmp_path / "lists" / "texture.txt", "".join(f"texture/{x} -1\n" for x, _ in entries))
     pool = opened(tmp_path / "lists" / "texture.txt", tmp_path / "images_classic")
     assert_holds(pool, {"-1": TEST["ant"]})
-
-
-@pytest.mark.parametrize("word", ["character", "kind"])
-def test_groups_of_classes_are_not_merged_without_a_word(tmp_path, word):
-    nested = {f"{group}/{word}0{n}": TEST["ant"] + n for group in "ab" for n in (1, 2)}
-    write_folders(tmp_path, nested)
-    assert_holds(opened(f"nested-folders:{tmp_path}"), nested)
-    if word == "character":
-        assert_holds(opened(tmp_path), nested)
-    else:
-        assert "4 subfolders are merged into 2 classes" in opened(tmp_path).cautions[0]
-
-
-def test_an_empty_class_folder_is_named_in_the_caption(cli, images, tmp_path):
-    (images["id"] / "wasp").mkdir()
-    assert cli("run", **images, out=tmp_path / "out").status == 0
-    assert "empty folder(s) wasp" in cli("report", tmp_path / "out", format="latex").out
 
 
 def test_a_listed_class_without_a_folder_is_refused(tmp_path):

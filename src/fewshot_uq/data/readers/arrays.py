@@ -1,175 +1,148 @@
-"""Files that hold arrays: pickles, NumPy's, torch's and MATLAB's."""
+"""A loader for each kind of file that holds arrays or records, and our own features file."""
 
 import json
-import re
-from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
-from fewshot_uq.data.pool import Pool
-from fewshot_uq.data.readers.base import Place, Reader, is_labels_file
-from fewshot_uq.data.readers.contents import (
-    LABEL_KEYS,
-    ROW_KEYS,
-    as_numpy,
-    by_plain_keys,
-    content_pool,
-)
+from fewshot_uq.data.pool import Pool, StoredImage, by_file_name, distinct_names
+from fewshot_uq.data.readers.base import Place
+from fewshot_uq.data.readers.columns import LABEL_NAMES, Column, Table
+from fewshot_uq.data.readers.contents import content_table, is_matrix
+from fewshot_uq.data.readers.tables import table_pool
 from fewshot_uq.data.safe_loading import load_pickle, load_torch
-from fewshot_uq.runtime.errors import InputError, listed
-from fewshot_uq.runtime.files import replacing
+from fewshot_uq.runtime.errors import InputError, import_extra
+from fewshot_uq.runtime.files import read_text, replacing
 
 FEATURES_FORMAT = 2  # which adds `groups`, and is written only with them
-_HEADER = "fewshot_uq"
-_NO_OBJECTS = "holds Python objects, which could run code, or is damaged. Save plain arrays"
+HEADER = "fewshot_uq"
 
 
-def _rest_of_name(path: Path) -> list[str]:
-    """Without what says that it holds rows or labels: `test` for `test_images_png`."""
-    words = re.split(r"[-_. ]+", path.stem.casefold())
-    return [word for word in words if word not in (*ROW_KEYS, *LABEL_KEYS, "png")]
-
-
-class ArrayFile(Reader):
-    """Rows that come without labels take them from a file beside them."""
-
-    @abstractmethod
-    def load(self, path: Path) -> Any: ...
-
-    def _labels_beside(self, place: Place) -> dict[str, Any]:
-        readers = {
-            path: reader
-            for path in filter(is_labels_file, place.at(place.path.parent).files)
-            for reader in place.readers
-            if isinstance(reader, ArrayFile)
-            and reader.recognises(place.at(path))
-            and path != place.path
-        }
-        own = [path for path in readers if _rest_of_name(path) == _rest_of_name(place.path)]
-        if len(found := own or [path for path in readers if not _rest_of_name(path)]) != 1:
-            beside = (
-                f"{listed(path.name for path in found)} both fit" if found else "none is beside it"
-            )
-            raise InputError(
-                f"{place.path} has no 'labels', and needs one file of them, such as labels"
-                f"{place.path.suffix}, but {beside}."
-            )
-        labels = readers[found[0]].load(found[0])
-        if not isinstance(labels, Mapping):
-            return {"labels": labels}
-        return (
-            {"labels": next(iter(labels.values()))} if len(labels) == 1 else by_plain_keys(labels)
-        )
-
-    def _with_labels(self, content: Any, place: Place) -> Any:
-        content = as_numpy(content)
-        if isinstance(content, np.ndarray) or (isinstance(content, list) and len(content) != 2):
-            content = {"data": content}
-        elif not (isinstance(content, Mapping) and len(content) == 1):
-            return content
-        if (key := str(next(iter(content))).casefold()) not in (*ROW_KEYS, "arr_0"):
-            return content
-        (rows,), beside = content.values(), self._labels_beside(place)
-        if "label_specific" in beside and np.ndim(rows[0]) == 3:
-            rows = np.asarray(rows)[..., ::-1]  # Ren et al. unpack their PNGs with OpenCV, as BGR
-        return beside | {"data" if key == "arr_0" else key: rows}
-
-    def read(self, place: Place) -> Pool:
-        content, header = self.load(place.path), {}
-        if isinstance(content, dict) and _HEADER in content:
-            header = json.loads(str(content.pop(_HEADER)))
-        if header.get("format_version", FEATURES_FORMAT) > FEATURES_FORMAT:
-            raise InputError(f"{place.path} was written by a newer fewshot-uq. Upgrade to read it.")
-        kind = "a pickle" if self.name == "pickle" else f"a {place.path.suffix} file"
-        pool = content_pool(self._with_labels(content, place), kind, place.path, place.split)
-        pool = pool.grouped(content.get("groups")) if header else pool
-        return (
-            replace(pool, split=header.get("split"), facts=header.get("facts", {}))
-            if header
-            else pool
-        )
-
-
-class Pickle(ArrayFile):
+def load_pickled(place: Place) -> Any:
     """A pickle of features or images, with their labels or by class."""
-
-    name = "pickle"
-    endings = split_endings = (".pkl", ".plk", ".pickle")
-    layouts = (
-        r"mini-imagenet-cache-{split}\.pkl",
-        r"miniImageNet_category_split_{split}(?:_phase_train)?\.pickle",
-        r"(?:CIFAR_FS|FC100)_{split}\.pickle",
-        r"{split}_images_png\.pkl",
-    )
-
-    def load(self, path: Path) -> Any:
-        return load_pickle(path)
+    return load_pickle(place.path)
 
 
-class Torch(ArrayFile):
+def load_tensors(place: Place) -> Any:
     """Features or images from torch.save, or as safetensors."""
-
-    name, split_endings = "torch", (".pt", ".safetensors")  # train.pth is likelier a checkpoint
-    endings = (*split_endings, ".pth")
-
-    def load(self, path: Path) -> Any:
-        return load_torch(path)
+    return load_torch(place.path)
 
 
-class Npz(ArrayFile):
+def load_npz(place: Place) -> Any:
     """Features or images from numpy.save or savez, and our own features files."""
-
-    name = "npz"
-    endings = split_endings = (".npz", ".npy")
-
-    def load(self, path: Path) -> Any:
-        with path.open("rb") as file:
-            try:
-                content: Any = np.load(file, allow_pickle=False)
-                content = content if isinstance(content, np.ndarray) else dict(content)
-            except ValueError as error:
-                raise InputError(f"{path} {_NO_OBJECTS}, such as labels.astype(str).") from error
-        is_unnamed_pair = isinstance(content, dict) and list(content) == ["arr_0", "arr_1"]
-        return tuple(content.values()) if is_unnamed_pair else content
-
-
-class Mat(ArrayFile):
-    """Features or images in a MATLAB file, with one example in each row or each column."""
-
-    name = "mat"
-    endings = split_endings = (".mat",)
-
-    def load(self, path: Path) -> Any:
-        import scipy.io
-
+    with place.path.open("rb") as file:
         try:
-            content = scipy.io.loadmat(path, squeeze_me=True)
-        except NotImplementedError:
-            raise InputError(f"{path} is of MATLAB's v7.3. Save it with -v7.") from None
-        content = {key: x for key, x in content.items() if not key.startswith("__")}
-        content |= {
-            key: np.char.rstrip(x)
-            for key, x in content.items()
-            if getattr(x, "dtype", np.dtype(int)).kind == "U"
-        }
-        count = next(
-            (np.size(x) for key, x in content.items() if key.casefold() in LABEL_KEYS), None
-        )
-        for key, rows in content.items():
-            if key.casefold() in ROW_KEYS and len(rows) != count == rows.shape[-1]:
-                content[key] = np.moveaxis(rows, -1, 0)
-        return content
+            content: Any = np.load(file, allow_pickle=False)
+            content = content if isinstance(content, np.ndarray) else dict(content)
+        except ValueError as error:
+            raise InputError(
+                f"{place.path} holds Python objects, which could run code, or is damaged. Save "
+                "plain arrays, such as labels.astype(str)."
+            ) from error
+    is_unnamed_pair = isinstance(content, dict) and list(content) == ["arr_0", "arr_1"]
+    return tuple(content.values()) if is_unnamed_pair else content
+
+
+def load_mat(place: Place) -> Any:
+    """A MATLAB file of listed images, or with one example in each row or each column."""
+    import scipy.io
+
+    try:
+        stored = scipy.io.loadmat(place.path, simplify_cells=True)
+    except NotImplementedError:
+        raise InputError(f"{place.path} is of MATLAB's v7.3. Save it with -v7.") from None
+    content = {key: x for key, x in stored.items() if not key.startswith("__")}
+    arrays = {key: x for key, x in content.items() if isinstance(x, np.ndarray)}
+    lengths = {len(x) for x in arrays.values() if x.ndim == 1}
+    for key, array in arrays.items():
+        if array.dtype.kind == "U":
+            content[key] = np.char.rstrip(array)
+        elif is_matrix(array) and len(array) not in lengths and array.shape[-1] in lengths:
+            content[key] = np.moveaxis(array, -1, 0)
+    return content
+
+
+def _hdf5_arrays(group: Any) -> dict[str, Any]:
+    return {key: _hdf5_arrays(x) if hasattr(x, "items") else x[()] for key, x in group.items()}
+
+
+def load_hdf5(place: Place) -> Any:
+    """Features or images in HDF5: plain, torchmeta's, S2M2's or CloserLookFewShot's."""
+    with import_extra("h5py", f"Reading {place.path}").File(place.path, "r") as file:
+        content = _hdf5_arrays(file)
+    if "all_feats" not in content or "all_labels" not in content:
+        return content.get("datasets", content)
+    stored = len(content["all_feats"])
+    count = int(np.ravel(content.get("count", stored))[0])  # the rest is padding
+    if not 0 <= count <= stored:
+        raise InputError(f"{place.path}: count is {count}, but all_feats has {stored} rows.")
+    return {"features": content["all_feats"][:count], "labels": content["all_labels"][:count]}
+
+
+def load_json(place: Place) -> Table:
+    """JSON or JSON Lines: records, lists of one length, or lists by split or by class."""
+    text = read_text(place.path)
+    try:
+        content = json.loads(text)
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            where = f"{place.path}, line {error.lineno}"
+            raise InputError(f"{where}: not valid JSON: {error.msg}.") from None
+        content = [json.loads(line) for line in text.split("\n") if line.strip()]
+    return content_table(content, place)
+
+
+def _embedded(cell: Any) -> bytes:
+    value = cell.as_py()
+    return (value.get("bytes") if isinstance(value, dict) else value) or b""
+
+
+def load_parquet(place: Place, *further_shards: Path) -> Table:
+    """A Hugging Face image data set, or any table of images or features."""
+    parquet = import_extra("pyarrow.parquet", f"Reading {place.path}")
+    cells: dict[str, list[Any]] = {}
+    file_names = []
+    for path in (place.path, *further_shards):
+        table = parquet.ParquetFile(path).read()
+        about = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+        features = about.get("info", {}).get("features", {})
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            if isinstance(features.get(name), dict) and (names := features[name].get("names")):
+                values: Any = map(dict(enumerate(distinct_names(names))).get, column.to_pylist())
+            elif "binary" in str(column.type):
+                each = enumerate(column)
+                values = (StoredImage(f"{path}, row {n}", partial(_embedded, x)) for n, x in each)
+                if "path" in str(column.type) and name in ("image", "img"):
+                    file_names += [cell["path"].as_py() for cell in column]
+            else:
+                values = column.to_numpy()
+            cells.setdefault(name, []).extend(values)
+    columns = list(map(Column, cells, cells.values()))
+    if len(file_names) == len(columns[0].cells) and all(file_names):
+        keys = [by_file_name(PurePosixPath(name)) for name in file_names]
+        order = sorted(range(len(keys)), key=keys.__getitem__)
+        columns = [column.take(order) for column in columns]
+    return Table(place, columns, label_names=("label", "classname", "finelabel", *LABEL_NAMES))
+
+
+def stored_features(content: dict[str, Any], place: Place) -> Pool:
+    """From a file that `write_features` wrote."""
+    header = json.loads(str(content.pop(HEADER)))
+    if header.get("format_version", FEATURES_FORMAT) > FEATURES_FORMAT:
+        raise InputError(f"{place.path} was written by a newer fewshot-uq. Upgrade to read it.")
+    groups = content.pop("groups", None)
+    pool = table_pool(content_table(content, place)).grouped(groups)
+    return replace(pool, split=header.get("split"), facts=header.get("facts", {}))
 
 
 def write_features(path: Path, pool: Pool) -> None:
     arrays: dict[str, Any] = {"features": pool.items, "labels": pool.labels}
-    if pool.groups is not None:
+    if pool.groups is not None and any(pool.groups):
         arrays["groups"] = np.asarray(pool.groups, str)
-    version = 1 if pool.groups is None else FEATURES_FORMAT
+    version = FEATURES_FORMAT if "groups" in arrays else 1
     header = {"format_version": version, "split": pool.split, "facts": pool.facts}
     with replacing(path) as file:
         np.savez(file, **arrays, classes=np.array(pool.classes), fewshot_uq=json.dumps(header))

@@ -1,133 +1,113 @@
-"""What a reader is, and the place in the file system that it is asked about."""
+"""The place that is being read, and the files round it."""
 
+import os
 import re
-from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
+from fewshot_uq.config.source import Source
 from fewshot_uq.data.images import IMAGE_SUFFIXES
-from fewshot_uq.data.pool import Pool
-from fewshot_uq.runtime.errors import InputError, first_line, listed
-from fewshot_uq.runtime.progress import log
+from fewshot_uq.data.splits import SPLIT_OF_WORD
+from fewshot_uq.runtime.errors import listed
 
+T = TypeVar("T")
 _CLUTTER = {"$recycle.bin", "thumbs.db", "desktop.ini"}  # of Windows,
 _CLUTTER |= {"__macosx", "icon\r", "@eadir", "__pycache__"}  # macOS, Synology and Python
+ANNOTATIONS = re.compile(r"annotation|segmentation|mask|trimap|thumb", re.IGNORECASE)
 
 
-def visible(folder: Path) -> list[Path]:
-    """A folder's entries, less what operating systems and editors leave behind."""
-    entries = (p for p in folder.iterdir() if p.name[0] != "." and p.name.lower() not in _CLUTTER)
-    return sorted(entries, key=lambda path: path.name)
+def words(name: str) -> list[str]:
+    """`test`, `x` and `2` for `testX_2`."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def plain(name: object) -> str:
+    """A name without its letter case, spaces and punctuation."""
+    return "".join(words(str(name)))
+
+
+def has_word(name: str, pattern: str) -> bool:
+    return any(re.fullmatch(pattern, word) for word in words(name))
+
+
+def split_in(name: str) -> str | None:
+    """The split that a name mentions, if it mentions one alone."""
+    splits = {SPLIT_OF_WORD[word] for word in words(name) if word in SPLIT_OF_WORD}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def narrowed(candidates: list[T], *preferences: Callable[[T], object]) -> list[T]:
+    """Applies each preference in turn, unless it would leave no candidate."""
+    for is_preferred in preferences:
+        if len(candidates) > 1:
+            candidates = list(filter(is_preferred, candidates)) or candidates
+    return candidates
 
 
 def is_image(path: Path) -> bool:
-    return path.suffix.casefold() in IMAGE_SUFFIXES and not path.is_dir()
+    return path.suffix.casefold() in IMAGE_SUFFIXES
 
 
-def files_below(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
-    """Every visible file, following links but not in circles."""
-    if (real := folder.resolve()) not in above:
-        for path in visible(folder):
-            if path.is_dir():
-                yield from files_below(path, above | {real})
-            else:
-                yield path
-
-
-def images_below(folder: Path) -> list[Path]:
-    """The images in and below a folder. Says what else is there, since it is left out."""
-    files = list(files_below(folder))
+def other_files(files: Iterable[Path]) -> list[str]:
+    """In words, those that are no images."""
     others = Counter(path.suffix.casefold() or path.name for path in files if not is_image(path))
-    if others:
-        kinds = listed(f"{count} {kind}" for kind, count in others.most_common())
-        log.warning("%s: left out files that are not of a known image type: %s.", folder, kinds)
-    return [path for path in files if is_image(path)]
+    kinds = listed(f"{count} {kind}" for kind, count in others.most_common())
+    return [f"without files that are no images ({kinds})"] if others else []
 
 
-def is_labels_file(path: Path) -> bool:
-    """By its name: `labels.npy`, `test_labels.pkl` or `y_test.npy`."""
-    return bool(
-        {"labels", "label", "targets", "y"} & set(re.split(r"[-_. ]+", path.stem.casefold()))
-    )
+class Entries(NamedTuple):
+    files: list[Path]
+    folders: list[Path]
 
 
-class Reader(ABC):
-    """One form of data. Its docstring is its line in `fewshot-uq list forms`."""
+class Tree:
+    """The file system, less what systems and editors leave behind. Each folder is listed once."""
 
-    name: ClassVar[str]
-    endings: ClassVar[tuple[str, ...]] = ()  # of its files; none if it reads folders
-    is_known_by_its_ending: ClassVar[bool] = True
-    # In a folder with a part for each split: patterns for a part's name in the known layouts,
-    layouts: ClassVar[tuple[str, ...]] = ()
-    split_endings: ClassVar[tuple[str, ...]] = ()  # and what may follow `test` or `test_features`
+    def __init__(self) -> None:
+        self._entries: dict[Path, Entries] = {}
+        self.indexes: dict[tuple[Path, int], Any] = {}  # of `locate`, by top folder and depth
 
-    def recognises(self, place: "Place") -> bool:
-        return place.path.name.casefold().endswith(self.endings) and not place.path.is_dir()
+    def entries(self, folder: Path) -> Entries:
+        if folder not in self._entries:
+            found = Entries([], [])
+            for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+                if entry.name[0] != "." and entry.name.lower() not in _CLUTTER:
+                    (found.folders if entry.is_dir() else found.files).append(folder / entry.name)
+            self._entries[folder] = found
+        return self._entries[folder]
 
-    @abstractmethod
-    def read(self, place: "Place") -> Pool: ...
+    def files(self, folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+        """In and below a folder, following links but not in circles."""
+        if (real := folder.resolve()) not in above:
+            yield from self.entries(folder).files
+            for inner in self.entries(folder).folders:
+                yield from self.files(inner, above | {real})
 
-    def read_split(self, place: "Place", parts: dict[str, list[Path]]) -> Pool | None:
-        """For a form whose parts cannot be read one by one."""
-        return None
+    def near(self, folder: Path, depth: int) -> Iterator[Path]:
+        """The files down to that depth, in a folder that may be missing or someone else's."""
+        with suppress(OSError):
+            yield from self.entries(folder).files
+            if depth:
+                for inner in self.entries(folder).folders:
+                    yield from self.near(inner, depth - 1)
+
+    def images(self, folder: Path) -> Iterator[Path]:
+        return filter(is_image, self.files(folder))
 
 
 @dataclass(frozen=True)
 class Place:
     path: Path
+    source: Source  # as the user gave it, with any columns that they chose
     split: str  # the one that is wanted, where the path holds several
-    root: Path | None  # one more folder to look in for the images that a list names
-    readers: Sequence[Reader]
+    is_split_named: bool = True  # False where `split` is only the default
+    root: Path | None = None  # one more folder to look in for the images that a list names
+    lists: tuple[Path, ...] = ()  # files that were passed on the way here, and may hold labels
+    tree: Tree = field(default_factory=Tree)
 
     def at(self, path: Path, split: str | None = None) -> Self:
         return replace(self, path=path, split=split or self.split)
-
-    @cached_property
-    def _endings(self) -> tuple[str, ...]:
-        return tuple(
-            ending
-            for reader in self.readers
-            if reader.is_known_by_its_ending
-            for ending in reader.endings
-        )
-
-    def is_data_file(self, path: Path) -> bool:
-        return path.name.casefold().endswith(self._endings)
-
-    @cached_property
-    def files(self) -> list[Path]:
-        return list(filter(Path.is_file, visible(self.path)))
-
-    @cached_property
-    def subfolders(self) -> list[Path]:
-        """Those with an image or a data file somewhere below them."""
-        return [
-            folder
-            for folder in filter(Path.is_dir, visible(self.path))
-            if any(is_image(path) or self.is_data_file(path) for path in files_below(folder))
-        ]
-
-    def read(self, reader: Reader | None = None) -> Pool:
-        """With this reader, or else with the first that recognises the place."""
-        if self.path.is_file():
-            with self.path.open("rb") as file:
-                if file.read(512).lstrip().lower().startswith((b"<!doctype html", b"<html")):
-                    raise InputError(f"{self.path} is a web page, not data. Download it again.")
-        reader = reader or next((r for r in self.readers if r.recognises(self)), None)
-        if reader is None:
-            raise InputError(
-                f"{self.path} is not of a known form. Name one (csv:{self.path.name}), or give "
-                f"a folder, an archive or a file that ends in {listed(self._endings, 30)}."
-            )
-        try:
-            return reader.read(self)
-        except Exception as error:  # each format's library has its own ways to fail
-            if isinstance(error, InputError) or not reader.endings:
-                raise
-            raise InputError(
-                f"{self.path} cannot be read ({first_line(error)}). Copy or save it again."
-            ) from error

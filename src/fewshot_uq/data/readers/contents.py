@@ -1,207 +1,218 @@
-"""Finding rows and labels in the dictionaries and pairs that people save."""
+"""Tables from the dictionaries and lists that people save, in any kind of file."""
 
-import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 from PIL import Image
 
-from fewshot_uq.data.images import array_pool, stored_image
-from fewshot_uq.data.pool import (
-    Pool,
-    StoredImage,
-    class_name,
-    feature_pool,
-    flat_labels,
-    image_pool,
-    joined,
+from fewshot_uq.data.pool import StoredImage, class_name, distinct_names, flat_labels
+from fewshot_uq.data.readers.base import Place, has_word, plain, split_in, words
+from fewshot_uq.data.readers.columns import (
+    LABEL_NAMES,
+    LABEL_WORD,
+    WHOLE,
+    Column,
+    Table,
+    told_apart,
 )
-from fewshot_uq.data.splits import SPLIT_OF_WORD
-from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed
+from fewshot_uq.data.splits import SPLIT_OF_WORD, require_split
+from fewshot_uq.runtime.errors import InputError, listed
 
-_FEATURE_KEYS = ("features", "feats", "embeddings", "feature", "feat", "embedding", "fea", "fts")
-ROW_KEYS = (*_FEATURE_KEYS, "images", "data", "x")
-LABEL_KEYS = ("labels", "targets", "y", "label", "target", "label_specific", "fine_labels", "gnd")
-_NAME_KEYS = ("classes", "class_names", "label_specific_str")
-_ENCODED = (b"\x89PNG", b"\xff\xd8\xff")
+FEATURE_KEYS = ("features", "feats", "embeddings", "feature", "feat", "embedding", "fea", "fts")
+ROW_KEYS = (*FEATURE_KEYS, "images", "data", "x")
+ROW_WORD = "|".join([*ROW_KEYS, "embs?", "im(age|gs?)"])
+_LABEL_KEYS = ("labels", "targets", "y", "label", "target", "labelspecific", "finelabels", "gnd")
+_NAME_KEYS = ("classes", "classnames", "labelspecificstr", "catname2label")
+_NAME_KEYS_OF_LISTS = (*_NAME_KEYS, "labelnames", "categories")
+_TAKEN = "<split>"  # an empty column that marks the rows as those of one split
+
+Cells = dict[str, Any]
+"""The sequence of each column, by its name."""
 
 
 def as_numpy(value: Any) -> Any:
-    """Tensors, alone or in a list, as arrays. Anything else is left as it is."""
+    """Tensors, alone or in a list, and pandas' objects as arrays. Anything else stays as it is."""
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu()
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
     if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
         return [as_numpy(item) for item in value]
-    return value
+    return value.to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
 
-def _as_bytes(row: Any) -> bytes:
-    """The content of an image file, if the row could be one."""
-    is_flat_bytes = (
-        isinstance(row, np.ndarray)
-        and row.dtype == np.uint8
-        and row.size == max(row.shape, default=0)
-    )
-    return row.tobytes() if is_flat_bytes else row if isinstance(row, bytes) else b""
+def _is_sequence(value: Any) -> bool:
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
-def rows_pool(rows: Any, labels: Any, kind: str, where: object) -> Pool:
-    """Images or features, whichever the rows' shape shows them to be."""
-    if not (hasattr(rows, "__len__") and hasattr(labels, "__len__")):
-        raise InputError(f"{where} must be a pair of sequences: rows, and a label for each.")
-    rows, labels = (x.to_numpy() if hasattr(x, "to_numpy") else as_numpy(x) for x in (rows, labels))
-    if len(rows) and isinstance(rows[0], str | Path | Image.Image):
-        images = [stored_image(image, f"{where}, image {n}") for n, image in enumerate(rows)]
-        return image_pool(images, labels, "a list of images", where)
-    if len(rows) and _as_bytes(rows[0]).startswith(_ENCODED):
-        images = [
-            StoredImage(f"{where}, image {n}", partial(_as_bytes, x)) for n, x in enumerate(rows)
-        ]
-        return image_pool(images, labels, f"encoded images in {kind}", where)
-    shape: tuple[int, ...] = np.shape(rows[0]) if len(rows) else ()
-    if len(shape) == 3 and min(shape) > 1 and not {shape[0], shape[2]} & {3, 4}:
-        raise InputError(f"{where}: rows of shape {shape} look like feature maps. Pool them.")
-    if sum(size > 1 for size in shape) > 1:
-        return array_pool(rows, labels, f"images in {kind}", where)
-    return feature_pool(rows, labels, f"features in {kind}", where)
+def encoded_image(row: Any) -> bytes:
+    """The content of an image file, if the row is one."""
+    if isinstance(row, np.ndarray) and row.dtype == np.uint8 and row.size == max(row.shape or [0]):
+        row = row.tobytes()
+    return row if isinstance(row, bytes) and row.startswith((b"\x89PNG", b"\xff\xd8\xff")) else b""
 
 
-def _named_labels(labels: Any, count: int, content: Mapping[str, Any], where: object) -> Any:
-    labels, key = (
-        flat_labels(labels, count, where),
-        next((x for x in _NAME_KEYS if x in content), ""),
-    )
-    if "catname2label" in content:
-        name_of = {int(label): name for name, label in content["catname2label"].items()}
-    elif key and np.asarray(labels).dtype.kind in "iu":
-        names = list(map(class_name, np.ravel(content[key])))
-        if len(names) == len(labels) > len(set(names)):  # a name for each row
-            pairs = set(zip(np.asarray(labels).tolist(), names, strict=True))
-            if not len(pairs) == len(set(names)) == len({label for label, _ in pairs}):
-                raise InputError(
-                    f"{where}: '{key}' names each row's class, but not as the labels do."
-                )
-            return names
-        # Two classes with one name stay two.
-        name_of = {n: x if names.count(x) == 1 else f"{x} ({n})" for n, x in enumerate(names)}
-        name_of |= {-1: "-1"}
-        if min(labels, default=0) == 1 and max(labels) == len(names):  # counted from 1
-            name_of = {n + 1: name for n, name in name_of.items()}
+def is_matrix(value: Any) -> bool:
+    """Whether each row is an image or several numbers, which are not one-hot labels."""
+    if not _is_sequence(value) or not len(value):
+        return False
+    if isinstance(value[0], Image.Image | StoredImage | Path) or encoded_image(value[0]):
+        return True
+    rows = [np.ravel(row) for row in value[:20] if _is_sequence(row)]
+    is_numeric = bool(rows) and rows[0].dtype.kind in "biuf" and len(rows[0]) > 1
+    return is_numeric and not all(np.isin(row, (0, 1)).all() and row.sum() == 1 for row in rows)
+
+
+def _with_class_names(cells: Cells, key: str, names: Any, place: Place) -> Cells:
+    """In place of the classes' numbers. Without numbers, the names are a column themselves."""
+    table = _table(cells, place)
+    hinted = [x for x in table.columns if has_word(x.name, LABEL_WORD) and x.holds(WHOLE)]
+    label = table.named(table.label_names) or table.only("label", hinted)
+    if label is None and "class_roots" in cells:  # easyfsl's, in which each row is a class
+        return cells | {"label": distinct_names(names)}
+    if label is None or not label.holds(WHOLE) or label.cells.dtype.kind == "f":
+        return cells if label else cells | {key: names}
+    numbers = label.text.astype(float).astype(int)
+    if isinstance(names, Mapping):
+        name_of = {int(number): name for name, number in names.items()}
+    elif len(names := np.ravel(names)) == len(numbers) > len(set(names)):
+        if (apart := told_apart(Column(key, names), label)) is None:
+            raise InputError(f"{place.path}: '{key}' names each row, but not as the labels do.")
+        return cells | {label.name: apart.cells}
     else:
-        return labels
-    if unnamed := {int(label) for label in labels} - set(name_of):
-        raise InputError(f"{where} has no class name for the labels {listed(sorted(unnamed))}.")
-    return [name_of[int(label)] for label in labels]
+        is_from_one = numbers.min() == 1 and numbers.max() == len(names)
+        name_of = dict(enumerate(distinct_names(names), int(is_from_one))) | {-1: "-1"}
+    if name_of.keys() >= set(numbers.tolist()):
+        return cells | {label.name: [name_of[number] for number in numbers.tolist()]}
+    # S2M2 numbers the classes of all splits, but names only one split's. Folders may name them.
+    for paths in (column for column in table.columns if column.holds(r".+[/\\].+")):
+        if (folders := Column("", [PureWindowsPath(x).parent.name for x in paths.text])).is_like(
+            label
+        ):
+            return cells | {label.name: folders.cells}
+    return cells
 
 
-def _class_dict_pool(content: Mapping[str, Any], where: object) -> Pool:
-    images, rows_of = np.asarray(content["image_data"]), content["class_dict"]
-    rows = np.array([row for rows in rows_of.values() for row in rows], int)
-    if len(np.unique(rows)) < len(rows) or not np.isin(rows, range(len(images))).all():
-        raise InputError(f"{where}: class_dict repeats a row or points outside image_data.")
-    labels = np.array([class_name(name) for name, rows in rows_of.items() for _ in rows])
-    order = np.argsort(rows)
-    chosen = images if len(rows) == len(images) else images[rows[order]]
-    return array_pool(chosen, labels[order], "images in a cache pickle (Ren et al.)", where)
-
-
-def _per_class_pool(content: Mapping[str, Any], kind: str, where: object) -> Pool:
-    try:
-        is_rows = all(len(rows) == 0 or np.ndim(rows[0]) > 0 for rows in content.values())
-    except (TypeError, KeyError, ValueError):
-        is_rows = False
-    if not is_rows or set(map(str.casefold, content)) & set(ROW_KEYS) - {"x"}:
-        raise InputError(
-            f"{where} holds {listed(content)}. It needs 'features' (or 'images') and 'labels', "
-            "or else one array of rows for each class."
-        )
-    rows = [row for rows in content.values() for row in rows]
-    labels = [name for name, rows in content.items() for _ in rows]
-    return rows_pool(rows, labels, f"{kind}, by class", where)
-
-
-def split_contents(content: dict[str, Any]) -> dict[str, Any]:
+def _split_contents(content: Mapping[str, Any]) -> dict[str, Any]:
     """By split, if its keys are such as `test`, `x_test` or `test_labels`. Else nothing."""
     found: dict[str, Any] = {}
     for key, value in content.items():
-        words = re.split(r"[-_ ]", key.casefold())
-        if (word := next((x for x in words if x in SPLIT_OF_WORD), None)) is None:
-            continue
-        rest = "_".join(x for x in words if x != word)
-        if not rest:
-            found[SPLIT_OF_WORD[word]] = value
-        elif rest in ROW_KEYS + LABEL_KEYS and isinstance(
-            part := found.setdefault(SPLIT_OF_WORD[word], {}), dict
-        ):
-            part[rest] = value
+        rest = "_".join(word for word in words(key) if word not in SPLIT_OF_WORD)
+        if (split := split_in(key)) and not rest:
+            found[split] = value
+        elif split and isinstance(part := found.setdefault(split, {}), dict):
+            found[split] = part | {rest: value}
     # Among other classes, one called "train" is the vehicle.
-    others = [
-        key for key in content if not SPLIT_OF_WORD.keys() & set(re.split(r"[-_ ]", key.casefold()))
-    ]
-    return (
-        found
-        if all(key.casefold() in _NAME_KEYS for key in others)
-        or all(map(_has_parts, found.values()))
-        else {}
-    )
+    others = [key for key, x in content.items() if not split_in(key) and _is_sequence(x)]
+    are_whole = all(isinstance(part, Mapping | tuple) and len(part) > 1 for part in found.values())
+    return found if are_whole or not others else {}
 
 
-def _has_parts(content: Any) -> bool:
-    return isinstance(content, Mapping) or (isinstance(content, tuple) and len(content) == 2)
-
-
-def _split_pool(
-    parts: dict[str, Any], shared: dict[str, Any], split: str, kind: str, where: object
-) -> Pool:
-    if not all(map(_has_parts, parts.values())):
+def _of_split(parts: dict[str, Any], place: Place) -> Cells:
+    if any(map(is_matrix, parts.values())):
         raise InputError(
-            f"{where} holds the splits {listed(parts)}, without labels. Save 'features' and "
+            f"{place.path} holds the splits {listed(parts)}, without labels. Save 'features' and "
             "'labels', or such as 'test_features' and 'test_labels'."
         )
-    if split != "all" and split not in parts:
-        raise MissingSplitError(
-            f"{where} has no {split} split, only {listed(parts)}.",
-            f"Add @{next(iter(parts))} or @all to its name.",
-        )
-    chosen = [x for name, x in parts.items() if split in (name, "all")]
-    pools = [
-        content_pool({**shared, **x} if isinstance(x, Mapping) else x, kind, where) for x in chosen
-    ]
-    return replace(joined(pools, where), split=f"its {split} rows")
+    parts = {split: part for split, part in parts.items() if len(part)}
+    require_split(parts, place.split, place.path)
+    wanted = [_cells(part, place) for split, part in parts.items() if place.split in (split, "all")]
+    if len(wanted) == 1:
+        return wanted[0]
+    return {key: [cell for cells in wanted for cell in cells[key]] for key in wanted[0]}
 
 
-def by_plain_keys(content: Mapping[Any, Any]) -> dict[str, Any]:
-    return {class_name(key): as_numpy(value) for key, value in content.items()}
+def _joined(records: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    """As in COCO: annotations with an `image_id` take in the record of `images` with that `id`."""
+    by_key = {x.replace("ies", "y").removesuffix("s"): frame for x, frame in records.items()}
+    main = max(by_key.values(), key=lambda x: (sum(f"{key}_id" in x for key in by_key), len(x)))
+    for key, frame in by_key.items():
+        if f"{key}_id" in main and "id" in frame:
+            main = main.merge(frame.add_prefix(f"{key}_"), "left", f"{key}_id")
+    return main
 
 
-def content_pool(content: Any, kind: str, where: object, split: str = "test") -> Pool:
-    """A pool from a (rows, labels) pair or any of the dictionaries that people save."""
-    if isinstance(content, tuple | list) and len(content) == 2:
-        return rows_pool(content[0], content[1], kind, where)
+def _are_by_class(content: Mapping[str, Any]) -> bool:
+    """Whether each key has rows or file names of its own. An alphabet has the classes x and y."""
+    if not all(map(_is_sequence, content.values())):
+        return False
+    filled = [rows for rows in content.values() if len(rows)]
+    if all(map(is_matrix, filled)):
+        keys = set(map(plain, content))
+        return keys != {"x", "y"} and keys.isdisjoint(set(ROW_KEYS) - {"x"})
+    are_names = all(isinstance(rows[0], str) and len(set(rows)) == len(rows) for rows in filled)
+    return are_names and len(content) > 1 and not any(has_word(x, LABEL_WORD) for x in content)
+
+
+def _cells(content: Any, place: Place) -> Cells:
+    if isinstance(content, tuple) and len(content) == 2:
+        content = {"data": content[0], "labels": content[1]}
+    if isinstance(content, pd.DataFrame) or _is_sequence(content):  # of records, rows or names
+        frame = pd.DataFrame(content, dtype=object)
+        return {str(x + 1) if isinstance(x, int) else x: frame[x].to_numpy() for x in frame}
     if not isinstance(content, Mapping):
-        raise InputError(f"{where} holds a {type(content).__name__}, not rows with their labels.")
-    content = by_plain_keys(content)
-    folded = {key.casefold(): value for key, value in content.items()}
-    if "image_data" in content and "class_dict" in content:
-        return _class_dict_pool(content, where)
-    rows: Any = next((folded[key] for key in ROW_KEYS if key in folded), None)
-    labels = next((folded[key] for key in LABEL_KEYS if key in folded), None)
-    if (rows is None or labels is None) and (parts := split_contents(content)):
-        names = {key: folded[key] for key in _NAME_KEYS if key in folded}
-        return _split_pool(parts, names, split, kind, where)
-    # An alphabet has the classes x and y.
-    are_classes = (
-        "y" in folded and len(folded) > 2 and np.shape(folded["y"])[1:] == np.shape(rows)[1:] != ()
-    )
-    if rows is None or labels is None or are_classes:
-        return _per_class_pool(content, kind, where)
-    labels = _named_labels(labels, len(rows), folded, where)
-    if not folded.keys().isdisjoint(_FEATURE_KEYS):  # never images, whatever their shape
-        return feature_pool(rows, labels, f"features in {kind}", where)
-    return rows_pool(rows, labels, kind, where)
+        raise InputError(f"{place.path} holds a {type(content).__name__}, not rows with labels.")
+    content = {class_name(key): as_numpy(value) for key, value in content.items()}
+    lists = {key: x for key, x in content.items() if _is_sequence(x) and len(x)}
+    records = {key: pd.DataFrame(x) for key, x in lists.items() if isinstance(x[0], Mapping)}
+    has_rows = any(map(is_matrix, content.values()))
+    for key in content.keys() - records.keys():
+        if plain(key) in (_NAME_KEYS if has_rows else _NAME_KEYS_OF_LISTS) and len(content) > 1:
+            names = content.pop(key)
+            return _with_class_names(_cells(content, place), key, names, place)
+    if "image_data" in content and "class_dict" in content:  # Ren et al.
+        entries = sorted((x, name) for name, rows in content["class_dict"].items() for x in rows)
+        rows, images = [row for row, _ in entries], content["image_data"]
+        if len(set(rows)) < len(rows) or not set(rows) <= set(range(len(images))):
+            raise InputError(
+                f"{place.path}: class_dict repeats a row or points outside the images."
+            )
+        images = images if len(rows) == len(images) else np.asarray(images)[rows]
+        return {"images": images, "labels": [name for _, name in entries]}
+    if set(map(plain, content)).isdisjoint(_LABEL_KEYS) and (parts := _split_contents(content)):
+        return _of_split(parts, place) | {_TAKEN: []}
+    if records:
+        return _cells(_joined(records), place)
+    if not lists:  # by image
+        values = [x if isinstance(x, Mapping) else {"2": x} for x in content.values()]
+        return {"1": list(content)} | _cells(values, place)
+    if _are_by_class(content):
+        rows = [row for rows in content.values() for row in rows]
+        labels = [name for name, rows in content.items() for _ in rows]
+        return {"data" if has_rows else "image": rows, "labels": labels}
+    first, *others = lists.values()
+    return _cells(first, place) if not others and not has_rows and _is_sequence(first[0]) else lists
+
+
+def _table(cells: Cells, place: Place) -> Table:
+    """Of the sequences that are as long as the rows."""
+    named = [cells[key] for name in ROW_KEYS for key in cells if plain(key) == name]
+    matrices = named or list(filter(is_matrix, cells.values()))
+    count = len(named[0]) if named else max(map(len, matrices or cells.values()), default=0)
+    label = next((key for name in _LABEL_KEYS for key in cells if plain(key) == name), None)
+    columns = []
+    for key, values in cells.items():
+        is_vector = len(values) == count and plain(key) not in ROW_KEYS and not is_matrix(values)
+        if key == label:
+            values = flat_labels(values, count, place.path)
+        elif is_vector:
+            with suppress(InputError):  # it may be a column, or one-hot rows
+                values = flat_labels(values, count, place.path)
+        if len(values) == count:
+            columns.append(Column(key, values))
+        elif key == label:
+            raise InputError(f"{place.path} has {count} rows but {len(values)} labels.")
+    if list(cells) in (["1", "2"], ["1", "2", "3"]):  # as in CoOp: the image first, the class last
+        return Table(place, columns, label_names=list(cells)[-1:])
+    return Table(place, columns, label_names=_LABEL_KEYS + LABEL_NAMES)
+
+
+def content_table(content: Any, place: Place) -> Table:
+    cells = _cells(content, place)
+    is_one_split = cells.pop(_TAKEN, None) is not None
+    return replace(_table(cells, place), is_one_split=is_one_split)

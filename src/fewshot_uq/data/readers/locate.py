@@ -1,119 +1,102 @@
 """Finding the images that a list names, though it was written on another machine."""
 
-import functools
-import re
+import itertools
+import os
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from fewshot_uq.data.images import IMAGE_SUFFIXES
-from fewshot_uq.data.pool import Pool, class_name, file_pool
-from fewshot_uq.data.readers.base import images_below, visible
-from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.data.readers.base import ANNOTATIONS, Place, is_image, narrowed, split_in
 
 _IMAGENET = ("ILSVRC2015/Data/CLS-LOC/train", "ILSVRC/Data/CLS-LOC/train")
-_IMAGE_FOLDERS = ("images", ".", "train", "CUB_200_2011/images", *_IMAGENET, "data", "JPEGImages")
+USUAL = ("images", "train", "CUB_200_2011/images", *_IMAGENET, "data", "JPEGImages")
+_DEPTH, _DEPTH_AMONG_NEIGHBOURS = 6, 3
+
+Search = Callable[[str, Sequence[str], str | None], list[Path]]
+"""From a listed name, cells of its row that may name folders, and its split, to what fits best."""
 
 
 def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _listing(folder: Path) -> dict[str, Path]:
-    """Entries by name. Where it is unambiguous, also in any letter case and without a suffix."""
-    try:
-        entries = visible(folder)
-    except OSError:
-        return {}
-    loose: dict[str, list[Path]] = {}
-    for path in entries:
-        loose.setdefault(_folded(path.name), []).append(path)
-        if path.suffix.casefold() in IMAGE_SUFFIXES:
-            loose.setdefault(_folded(path.stem), []).append(path)
-    unique = {name: paths[0] for name, paths in loose.items() if len(paths) == 1}
-    return unique | {path.name: path for path in entries}
+def _parts(name: str) -> list[str]:
+    return [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
 
 
-class Finder:
-    """Looks under the data root, then beside the list, then further and further above it."""
-
-    def __init__(self, listing: Path, root: Path | None) -> None:
-        bases = [*([root] if root else []), *listing.absolute().parents[:3]]
-        folders = [base / name for base in bases for name in (*_IMAGE_FOLDERS, listing.stem)]
-        self.roots = [folder for folder in folders if folder.is_dir()]
-        self.listing = functools.cache(_listing)
-
-    def _follow(
-        self, path: Path, parts: list[str], is_wanted: Callable[[Path], bool]
-    ) -> Path | None:
-        for part in parts:
-            entries = self.listing(path)
-            found = path.parent if part == ".." else entries.get(part) or entries.get(_folded(part))
-            if found is None:
-                return None
-            path = found
-        return path if is_wanted(path) else None
-
-    def find(
-        self, name: str, label: str, is_wanted: Callable[[Path], bool] = Path.is_file
-    ) -> Path | None:
-        """The file whose path shares the longest ending with `name`."""
-        if Path(name).is_absolute() and is_wanted(Path(name)):
-            return Path(name)
-        parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
-        endings = [parts[start:] for start in range(len(parts))]
-        for ending in [*endings[:-1], [label, *parts[-1:]], *endings[-1:]]:
-            for root in self.roots:
-                if path := self._follow(root, ending, is_wanted):
-                    return path
-        return None
-
-    def find_folder(self, name: str) -> Path | None:
-        return self.find(name, "", Path.is_dir) if name.strip("./\\") and len(name) < 200 else None
+def _bases(place: Place) -> list[Path]:
+    """The data root, then the list's folder, then further and further above it."""
+    return list(filter(None, [place.root, *place.path.absolute().parents[:3]]))
 
 
-def listed_classes(entries: Iterable[tuple[str, str]], listing: Path, root: Path | None) -> Pool:
-    """The images of the (folder, label) entries of the file `listing`."""
-    finder, files, seen = Finder(listing, root), [], set()
-    for name, label in entries:
-        if (folder := finder.find_folder(name)) is None or not (images := images_below(folder)):
-            raise InputError(
-                f"{listing} names the class '{name}', but no folder of that name has images. Pass "
-                "the folder that holds the class folders as --data-root."
-            )
-        files += [(image, class_name(label)) for image in images if folder not in seen]
-        seen.add(folder)
-    return file_pool(files, "a list of class folders", listing)
+def _index(place: Place, top: Path, depth: int = _DEPTH) -> dict[tuple[str, str], list[Path]]:
+    """A tree's images by (folder's name, stem), where "" stands for any. It is made once."""
+    if (top, depth) not in place.tree.indexes:
+        index = place.tree.indexes[top, depth] = defaultdict(list)
+        for path in place.tree.near(top, depth):
+            if is_image(path) or not path.suffix:
+                folder, stem = _folded(path.parts[-2]), _folded(path.stem).lstrip("0") or "0"
+                for key in (folder, stem), ("", stem), (folder, ""):
+                    index[key].append(path)
+    return place.tree.indexes[top, depth]
 
 
-def listed_pool(
-    entries: Iterable[tuple[str, str]],
-    listing: Path,
-    root: Path | None,
-    form: str,
-    groups: list[str] | None = None,
-) -> Pool:
-    """Images from the (file name, label) entries of the file `listing`."""
-    here = listing.absolute().parent
-    finder = Finder(listing, root)
-    files: dict[Path, str] = {}
-    for name, label in entries:
-        if (
-            (path := finder.find(name, label)) is None
-            and re.fullmatch(r"n[0-9]{16}\.jpg", name)
-            and finder.find_folder(name[:9])
-        ):
-            raise InputError(
-                f"{listing} has Ravi and Larochelle's names, such as {name}, but ImageNet's files "
-                f"have other names, such as {name[:9]}_42.JPEG. Make mini-ImageNet from them "
-                "first, or use --id mini-imagenet."
-            )
-        if path is None:
-            raise InputError(
-                f"{listing} names the image '{name}', which is not in {root or here} or its "
-                "images/ folder. Pass the folder that holds the images as --data-root."
-            )
-        if path in files:
-            raise InputError(f"{listing} names {path} twice. Each image may appear once.")
-        files[path] = " ".join(label.split())  # a stray no-break space would split a class
-    return file_pool(files.items(), form, listing, dict(zip(files, groups or (), strict=False)))
+def _as_written(base: Path, name: str, hints: Sequence[str], split: str | None) -> list[Path]:
+    paths = (os.path.join(base, x, name.replace("\\", "/")) for x in (*hints[:1], ""))  # noqa: PTH118
+    return [Path(os.path.normpath(path)) for path in filter(os.path.isfile, paths)][:1]
+
+
+def _in_tree(index: dict, name: str, hints: Sequence[str], split: str | None) -> list[Path]:
+    *folders, file = _parts(_folded(name)) or [""]
+    stem, dot, ending = file.rpartition(".")
+    stem, ending = (stem, ending) if dot + ending in IMAGE_SUFFIXES else (file, "")
+    hints = list(map(_folded, hints))
+    for folder in folders[-1:] if folders and (folders[-1], "") in index else [*hints, ""]:
+        found = index.get((folder, stem.lstrip("0") or "0"), []) if stem else []
+        if found := [path for path in found if _folded(path.name).endswith(ending)]:
+            break
+    if len(found) < 2:
+        return found
+    for folder in (*reversed(folders), *hints):
+        found = [path for path in found if folder in map(_folded, path.parts)] or found
+    return narrowed(
+        found,
+        lambda path: _folded(path.stem) == stem,
+        lambda path: split and split_in(path.parts[-2]) == split,
+        lambda path: split and split_in(path.parent.parent.name) == split,
+        lambda path: not any(map(ANNOTATIONS.search, path.parts[-3:-1])),
+        lambda path: path.parts[-2] in USUAL,
+    )
+
+
+def searches(place: Place, is_thorough: bool = True, is_far: bool = True) -> Iterator[Search]:
+    """From near to far. Only a list with no images in its own tree looks at its neighbours'."""
+    here = place.path.absolute().parent
+    for base in _bases(place):
+        if base == here.parent and not is_far:
+            return
+        yield partial(_as_written, base)
+        is_whole = is_thorough and base in (place.root, here)
+        for name in ("images",) if is_whole else (place.path.stem, *USUAL):
+            yield partial(_in_tree, _index(place, base / name))
+        yield partial(_in_tree, _index(place, base, _DEPTH if is_whole else 0))
+    if not _index(place, here):
+        yield partial(_in_tree, _index(place, here.parent, _DEPTH_AMONG_NEIGHBOURS))
+
+
+def find_folder(place: Place, name: str) -> Path | None:
+    """The one whose path shares the longest ending with `name`."""
+    parts = _parts(name)
+    endings = [name, *("/".join(parts[start:]) for start in range(len(parts)))]
+    roots = [base / x for base in _bases(place) for x in ("images", ".", *USUAL, place.path.stem)]
+    roots += place.tree.entries(place.path.parent).folders
+    with suppress(OSError, ValueError):  # for what cannot be a name
+        found = (root / ending for ending in endings for root in roots if name.strip("./\\"))
+        inner = (x for root in filter(Path.is_dir, roots) for x in place.tree.entries(root).folders)
+        alike = (folder for folder in inner if _folded(folder.name) == _folded(name))
+        return next(itertools.chain(filter(Path.is_dir, found), alike), None)
+    return None
