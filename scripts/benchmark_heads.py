@@ -11,27 +11,22 @@ from unittest import mock
 
 import numpy as np
 import torch
-from timing import SETTINGS, parser, seconds, show
+from timing import SETTINGS, parser, prepared, seconds, show
 
 import fewshot_uq
-from fewshot_uq.config.fewshot import Config
-from fewshot_uq.fewshot.chunks import Batch, computed_pieces
-from fewshot_uq.fewshot.plan import Plan, make_plan
-from fewshot_uq.fewshot.runner import prepare_fitting
+from fewshot_uq.fewshot.stream import Batch, finished_pieces
 from fewshot_uq.sampling.episode_set import EpisodeSet
 
 
-def easyfsl_seconds(plan: Plan, episodes: EpisodeSet) -> float:
+def easyfsl_seconds(features: torch.Tensor, episodes: EpisodeSet, device: str) -> float:
     """Its cosine-to-the-mean classifier on the same features. It computes accuracy alone."""
     from easyfsl.datasets import FeaturesDataset
     from easyfsl.methods import SimpleShot
     from easyfsl.samplers import TaskSampler
     from easyfsl.utils import evaluate
 
-    pool = plan.inputs.inside.pool
-    dataset = FeaturesDataset(
-        pool.labels.tolist(), torch.from_numpy(pool.items), list(pool.classes)
-    )
+    labels = episodes.inside.labels.tolist()
+    dataset = FeaturesDataset(labels, features[: len(labels)], list(episodes.inside.classes))
     # It passes torch's Sampler an argument that newer versions no longer take.
     with mock.patch.object(
         torch.utils.data.Sampler, "__init__", lambda *_, **__: None, create=True
@@ -40,7 +35,7 @@ def easyfsl_seconds(plan: Plan, episodes: EpisodeSet) -> float:
     loader = torch.utils.data.DataLoader(
         dataset, batch_sampler=sampler, collate_fn=sampler.episodic_collate_fn
     )
-    return seconds(evaluate, SimpleShot(), loader, str(plan.device), use_tqdm=False)
+    return seconds(evaluate, SimpleShot(), loader, device, use_tqdm=False)
 
 
 def main() -> None:
@@ -49,23 +44,23 @@ def main() -> None:
         options.add_argument(name)
     options.add_argument("--episodes", type=int, default=300)
     settings = vars(options.parse_args())
-    plan = make_plan(Config.load(None, settings | {"heads": fewshot_uq.list_heads()}))
-    fitting = prepare_fitting(plan, plan.sources[0])
+    fitting, sets, workers = prepared(
+        settings | {"heads": fewshot_uq.list_heads(), "protocol": "paper"}
+    )
 
     def head_seconds(name: str, episodes: EpisodeSet) -> float:
-        if not plan.heads[name].usual.needs_outliers:
+        if not fitting.heads[name, episodes.setting.name].head.needs.outliers:
             episodes = replace(episodes, outliers=None)
-        batch = Batch(episodes, {name: np.ones(episodes.count, bool)})
-        return seconds(list, map(list, computed_pieces(plan, fitting, [batch])))
+        return seconds(list, finished_pieces(fitting, [Batch.whole(episodes, [name])], workers))
 
     times = {}
-    for name in plan.heads:
-        for episodes in plan.episode_sets:
+    for name in fewshot_uq.list_heads():
+        for episodes in sets:
             head_seconds(name, replace(episodes, count=10))  # compiles
-        times[name] = np.array([head_seconds(name, episodes) for episodes in plan.episode_sets])
+        times[name] = np.array([head_seconds(name, episodes) for episodes in sets])
     if importlib.util.find_spec("easyfsl"):
         times["easyfsl's SimpleShot"] = np.array(
-            [easyfsl_seconds(plan, e) for e in plan.episode_sets]
+            [easyfsl_seconds(fitting.tasks.features, x, settings["device"]) for x in sets]
         )
     rows = [
         [name, *(1000 * x / settings["episodes"]), (x / times["iedl"]).max()]

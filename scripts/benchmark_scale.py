@@ -49,6 +49,7 @@ def main() -> None:
             "id": Path(folder, "id.npz"),
             "ood": Path(folder, "ood.npz"),
             "heads": "iedl",
+            "protocol": "paper",
             "device": device,
         }
         for (classes, size, width), n_way, n_shot, episodes in CASES:

@@ -62,6 +62,7 @@ def main() -> int:
         "id": reference / "mini-imagenet-test.npz",
         "ood": reference / "cub-novel.npz",
         "device": device,
+        "protocol": "paper",
     }
 
     distance = distance_from_parity(reference, data)  # which also warms everything up

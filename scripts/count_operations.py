@@ -9,12 +9,9 @@ from collections import Counter
 from unittest import mock
 
 import torch
-from timing import parser, seconds, show
+from timing import parser, prepared, seconds, show
 
-from fewshot_uq.config.fewshot import Config
 from fewshot_uq.fewshot.fitting import Chunk
-from fewshot_uq.fewshot.plan import make_plan
-from fewshot_uq.fewshot.runner import prepare_fitting
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.solvers.protocols import PAPER
 from fewshot_uq.solvers.torch.runs import Runs
@@ -46,15 +43,15 @@ def main() -> None:
     for name in ("id", "ood"):
         options.add_argument(name)
     settings = vars(options.parse_args())
-    plan = make_plan(Config.load(None, settings | {"solver": "torch"}))
-    fitting, counts = prepare_fitting(plan, plan.sources[0]), Counter()
-    width = fitting.features.shape[1]
-    for episodes in plan.episode_sets:
+    fitting, sets, _ = prepared(settings | {"solver": "torch", "protocol": "paper"})
+    counts = Counter()
+    width = fitting.tasks.features.shape[1]
+    for episodes in sets:
         n_way, n_shot, n_query = episodes.setting
         size = n_way * n_shot
         counts["Gram matrices"] += size * size * width // 2
-        for head in plan.heads:
-            cost = loss_operations(plan.heads[head].usual, n_way, n_shot)
+        for head in ("edl", "iedl"):
+            cost = loss_operations(fitting.heads[head, episodes.setting.name].head, n_way, n_shot)
             with (
                 mock.patch.object(
                     Runs, "evaluate", autospec=True, side_effect=Runs.evaluate

@@ -97,7 +97,12 @@ def main() -> None:
         *WITH_IMAGENET.items(),
     ]:
         fewshot_uq.run(
-            id=arguments.id, ood=ood, backbone=backbone, heads=heads, out=RUNS / "results"
+            id=arguments.id,
+            ood=ood,
+            backbone=backbone,
+            heads=heads,
+            protocol="paper",
+            out=RUNS / "results",
         )
     publish(fewshot_uq.load_results(RUNS / "results"))
 

@@ -68,7 +68,12 @@ class Studies:
     ood: str
 
     def _run(self, name: str, **settings: Any) -> fewshot_uq.Results:
-        usual = {"id": self.id, "backbone": public_conv4(self.conv4), "episodes": EPISODES}
+        usual = {
+            "id": self.id,
+            "backbone": public_conv4(self.conv4),
+            "episodes": EPISODES,
+            "protocol": "paper",
+        }
         return fewshot_uq.run(**usual | settings, out=RUNS / name)
 
     @property
@@ -91,7 +96,7 @@ class Studies:
         fitted = self._run("calibrated", **settings, steps="temperature,conformal(level=0.9)")
         return {
             "As the heads give them": table(
-                self._run("uncalibrated", **settings), metrics="ece,pooled_ece,nll"
+                self._run("uncalibrated", **settings), metrics="ece,nll"
             ),
             "With a temperature, and sets at 90%": table(
                 fitted, metrics="ece,pooled_ece,nll,coverage,set_size"

@@ -9,7 +9,16 @@ from typing import Any
 
 from tabulate import tabulate
 
+from fewshot_uq.config.fewshot import Config
+from fewshot_uq.fewshot.episode_plan import episode_sets, wanted_settings
+from fewshot_uq.fewshot.features import feature_sources
+from fewshot_uq.fewshot.fitting import Fitting
+from fewshot_uq.fewshot.inputs import open_inputs
+from fewshot_uq.fewshot.lineup import line_up, tried_heads
 from fewshot_uq.runtime.devices import choose_device, environment
+from fewshot_uq.runtime.executors import Executor, Workers
+from fewshot_uq.sampling.episode_set import EpisodeSet
+from fewshot_uq.solvers.solver import Solver
 
 SETTINGS = [(n_way, n_shot) for n_way in (5, 10) for n_shot in (1, 5, 20)]
 
@@ -26,6 +35,19 @@ def seconds(function: Callable[..., object], *arguments: Any, **options: Any) ->
     start = time.perf_counter()
     function(*arguments, **options)
     return time.perf_counter() - start
+
+
+def prepared(settings: dict[str, Any]) -> tuple[Fitting, list[EpisodeSet], Workers]:
+    """A run up to its first fit, so that fitting can be timed alone."""
+    config = Config.load(None, settings)
+    workers = Workers(Executor(), choose_device(config.device))
+    lineup = line_up(config.heads, wanted_settings(config), config.protocol)
+    inputs = open_inputs(config, lineup.needs)
+    sets = episode_sets(config, inputs)
+    sources = feature_sources(inputs, config)
+    heads = tried_heads(lineup.heads, [episodes.setting for episodes in sets], sources)
+    solver = Solver(config.protocol, config.solver == "auto")
+    return Fitting(*sources[0].features(inputs, config, solver, workers), heads), sets, workers
 
 
 def peak_gigabytes() -> float:

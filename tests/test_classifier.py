@@ -1,5 +1,7 @@
+import json
 import pickle
-from pathlib import Path
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -89,10 +91,40 @@ def test_images_in_any_form_and_the_command_line_agree(cli, images, tmp_path):
     )
 
 
-def test_a_classifier_pickled_by_version_1_still_predicts():
-    with (Path(__file__).with_name("formats") / "1" / "classifier.pkl").open("rb") as file:
-        classifier, images, expected = pickle.load(file)
-    np.testing.assert_allclose(classifier.predict_proba(images), expected, atol=1e-5)
+def test_a_classifier_with_a_users_loss_and_images_survives_pickling(images, tmp_path):
+    loss = "mine = lambda a, y: (a.sum(1, True) / a.gather(1, y[:, None])).log()"
+    (tmp_path / "mine.py").write_text(loss)
+    classifier = FewShotClassifier(f"{tmp_path}/mine.py:mine", backbone=images["backbone"])
+    classifier.fit(images["id"])
+    (tmp_path / "fitted.pkl").write_bytes(pickle.dumps(classifier))
+    program = (
+        "import pickle, sys; fitted = pickle.load(open(sys.argv[1], 'rb')); "
+        "print(fitted.predict_proba(sys.argv[2]).tolist())"
+    )
+    command = [sys.executable, "-c", program, tmp_path / "fitted.pkl", images["ood"]]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    np.testing.assert_allclose(json.loads(printed), classifier.predict_proba(images["ood"]), 1e-4)
+
+
+@pytest.mark.parametrize("head", ["density", "prototype", "protonet", "knn"])
+@pytest.mark.parametrize(("spread", "offset"), [(1, 0), (3, 0), (3, 20), (5, 0)])
+def test_confidence_is_near_accuracy_on_any_features(head, spread, offset):
+    gaps = []
+    for seed in range(8):
+        rows, labels = blobs(seed, classes=5, size=45, width=64, spread=spread)
+        rows, is_support = rows + offset, np.arange(225) % 45 < 5
+        classifier = FewShotClassifier(head).fit(rows[is_support], labels[is_support])
+        shares = classifier.predict_proba(rows[~is_support])
+        gaps.append(shares.max(1).mean() - (shares.argmax(1) == labels[~is_support]).mean())
+    assert abs(np.mean(gaps)) < 0.12
+
+
+@pytest.mark.parametrize("head", ["pt-map", "tim(steps=300, learning_rate=0.01)", "oslo"])
+@pytest.mark.parametrize("count", [1, 20])
+def test_a_users_own_images_need_not_come_in_equal_shares(head, count):
+    support = IS_KNOWN & (PLACE < 5)
+    classifier = FewShotClassifier(head).fit(ROWS[support], NAMES[support])
+    assert set(classifier.predict(ROWS[300 : 300 + count])) == {"v"}
 
 
 def test_numbered_classes_get_a_number_for_none_of_these():

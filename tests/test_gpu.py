@@ -19,7 +19,7 @@ def test_parity_in_all_12_cells(shared):
 
 
 def test_the_cuda_engine_fits_built_in_and_own_losses(features):
-    settings = features | {"heads": ["iedl", plain_iedl], "episodes": 505}
+    settings = features | {"heads": ["iedl", plain_iedl], "episodes": 505, "protocol": "paper"}
     cpu, gpu = (fewshot_uq.run(**settings, device=d) for d in ("cpu", "cuda"))
     assert [cell["engines"] for cell in gpu.provenance["cells"]] == [["cuda"]] * 2
     np.testing.assert_allclose(

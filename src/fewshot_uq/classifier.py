@@ -1,7 +1,6 @@
 """A head outside the benchmark: fit on a few labelled images or features, predict on new ones."""
 
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Literal, Self
 
@@ -13,7 +12,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
-from torch import Tensor, nn
+from torch import nn
 
 from fewshot_uq.backbones.backbone import load_backbone
 from fewshot_uq.backbones.extraction import extract
@@ -27,13 +26,15 @@ from fewshot_uq.data.readers.contents import as_numpy
 from fewshot_uq.data.screening import screen
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.methods.answers import answers_frame
-from fewshot_uq.methods.base import Head, Prediction, Task, widened
+from fewshot_uq.methods.base import Head, Prediction, widened
 from fewshot_uq.methods.density import Density
-from fewshot_uq.methods.registry import METHODS, build_head, is_built_in
-from fewshot_uq.methods.trial import try_out
+from fewshot_uq.methods.registry import build_head
+from fewshot_uq.methods.scaling import ScaledHead
+from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.methods.trial import TriedHead, try_out
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.runtime.progress import log
+from fewshot_uq.runtime.executors import exact_arithmetic
 from fewshot_uq.sampling.episodes import MAX_SUPPORT_IMAGES
 from fewshot_uq.sampling.lookalike import episodes_like
 from fewshot_uq.sampling.sampler import Layout
@@ -43,11 +44,6 @@ from fewshot_uq.steps import Step, after_steps, build_steps, check_calibration, 
 
 _AUTO_REJECTS = 0.05
 _NONE_OF_THESE = "none of these"
-
-# A pickled classifier names its parts by their modules, which in version 1 were these.
-sys.modules["fewshot_uq.backbones.spec"] = sys.modules[BackboneSpec.__module__]
-for _module in {method.head.__module__ for method in METHODS.values()}:
-    sys.modules[_module.replace(".methods.", ".heads.")] = sys.modules[_module]
 
 
 class FewShotClassifier(ClassifierMixin, BaseEstimator):
@@ -60,10 +56,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     support set expects to reject 5% of in-distribution images. `steps` are those of a benchmark:
     "temperature" calibrates the probabilities, and "conformal(level=0.9)" gives `predict_set`.
     """
-
-    # A classifier that was pickled before there were steps has none.
-    steps: Any = None
-    steps_: Sequence[Step] = ()
 
     def __init__(
         self,
@@ -91,18 +83,21 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if is_support:
             is_narrow = rows.shape[1] <= 2 and isinstance(self.head_, Density)
             self.scaler_ = StandardScaler().fit(rows) if is_narrow else None
-        if (scaler := getattr(self, "scaler_", None)) is None:
+        if self.scaler_ is None:
             return rows
-        return np.hstack([x := scaler.transform(rows), -x, np.tile([1.0, -1.0], (len(rows), 1))])
+        scaled = self.scaler_.transform(rows)
+        return np.hstack([scaled, -scaled, np.tile([1.0, -1.0], (len(rows), 1))])
 
     def _features(self, X: Any, is_support: bool = False) -> np.ndarray:
         if not are_images(X := as_rows(X)):
             if is_support:
                 self.backbone_ = self.resolution_ = None
+                self.white_ = 0
             rows = validate_data(self, as_numpy(X), reset=is_support, dtype=np.float64, copy=True)
             return self._widened(rows, is_support)
-        screened = screen(unlabelled_images(X))
+        screened = screen(unlabelled_images(X), least_white=0 if is_support else self.white_)
         if is_support:
+            self.white_ = screened.white
             spec = BackboneSpec.checked(self.backbone, "backbone")
             self.resolution_ = screened.resolution
             self.backbone_ = load_backbone(spec, self.image_size, self.resolution_)
@@ -113,50 +108,60 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return validate_data(self, rows, reset=is_support, dtype=np.float64)
 
     def _fit_and_predict(
-        self, support: np.ndarray, labels: np.ndarray, query: np.ndarray
+        self, rows: np.ndarray, support: np.ndarray, labels: np.ndarray, query: np.ndarray
     ) -> Prediction:
-        """For episodes (E, M, D) and (E, Q, D), which share the support set's `labels` (M,)."""
+        """For episodes (E, M) and (E, Q) of row numbers, which share the support set's `labels`."""
         device = choose_device(self.device)
-
-        def there(rows: np.ndarray) -> Tensor:
-            return torch.tensor(rows, dtype=widest_float(device), device=device)
-
-        outliers = (
-            None if self.outliers_ is None else there(self.outliers_).repeat(len(query), 1, 1)
-        )
-        mean = there(self.base_mean_) if self.head_.needs_base else None
-        known = there(support), torch.tensor(labels, device=device), len(self.classes_)
-        with torch.no_grad():
-            predict = self.head_.fit_transformed(
-                Task(*known, outliers, Solver(self.protocol), mean)
-            )
-            return predict(there(query))
+        features = torch.tensor(np.concatenate([rows, self.outliers_]), dtype=widest_float(device))
+        base_mean = None if self.base_mean_ is None else features.new_tensor(self.base_mean_)
+        solver = Solver(self.protocol)
+        tasks = TaskBuilder(features, solver, base_mean, may_assume_balance=False).to(device)
+        tried = TriedHead(self.head_, mixes_episodes=self.mixes_episodes_)
+        outliers = None
+        if tried.head.needs.outliers:
+            outliers = np.tile(np.arange(len(rows), len(features)), (len(support), 1))
+        with torch.no_grad(), exact_arithmetic():
+            predict = tried.fit(tasks.task(support, labels, outliers))
+            return predict(tasks.take(query))
 
     def _predict_from(self, kept: np.ndarray | slice, query: np.ndarray) -> Prediction:
         """Fits anew each time, which takes milliseconds and leaves only arrays to pickle."""
-        support, labels = self.support_[kept], self.support_labels_[kept]
-        prediction = self._fit_and_predict(support[None], labels, query[None])
+        rows = np.concatenate([self.support_[kept], query])
+        support, queries = np.split(np.arange(len(rows))[None], [len(rows) - len(query)], axis=1)
+        prediction = self._fit_and_predict(rows, support, self.support_labels_[kept], queries)
         if not prediction.probabilities.isfinite().all():
             raise InputError("The head gave NaN or infinity. Scale the features or raise penalty.")
+        if prediction.converged is not None and not prediction.converged.all():
+            raise InputError("The fit did not converge. Raise the head's penalty.")
         return prediction
 
     def _fitted_steps(self, steps: list[Step], calibration: Any) -> list[Step]:
         """On episodes of the calibration classes, with the support set's class sizes."""
         X, y = with_classes(*calibration if isinstance(calibration, tuple) else (calibration, None))
-        rows, sizes = self._features(X), np.bincount(self.support_labels_)
+        rows = self._features(X)
         names, labels = np.unique(column_or_1d(as_numpy(y)), return_inverse=True)
         if len(labels) != len(rows):
             raise InputError(f"calibration has {len(rows)} examples but {len(labels)} labels.")
         layout = Layout("calibration", labels, tuple(map(str, names)))
+        sizes = np.bincount(self.support_labels_)
         support, query = episodes_like(sizes, layout, CALIBRATION_EPISODES)
-        in_order, parts = np.sort(self.support_labels_), len(support) // PAPER.group_size
+        in_order = np.sort(self.support_labels_)
+        parts = len(support) // PAPER.group_size
         answers = [
-            self._fit_and_predict(rows[known], in_order, rows[new.reshape(len(new), -1)])
+            self._fit_and_predict(rows, known, in_order, new)
             for known, new in zip(np.split(support, parts), np.split(query, parts), strict=True)
         ]
         probabilities = widened(torch.cat([x.probabilities for x in answers]).cpu())
         truth = torch.from_numpy(np.indices(query.shape)[1]).flatten(1)
         return fit_steps(steps, probabilities, truth, "The head")
+
+    @property
+    def head_(self) -> Head:
+        """Built anew, since a pickle cannot name a class that was made from a file or a loss."""
+        head = build_head(self.head_spec_)
+        if isinstance(head, ScaledHead) and "scale" not in head.model_fields_set:
+            return head.model_copy(update={"scale": "auto"})  # no default suits every backbone
+        return head
 
     def _in_distribution_score(self, prediction: Prediction) -> np.ndarray:
         return prediction.signed_scores()[self.head_.ood_score][0].cpu().numpy()
@@ -181,15 +186,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         """
         steps = build_steps(StepSpec.checked(x, "steps") for x in as_list(self.steps or []))
         check_calibration(steps, CALIBRATION_EPISODES)
-        if (calibrates := not all(step.is_fitted for step in steps)) and calibration is None:
+        calibrates = not all(step.is_fitted for step in steps)
+        if calibrates and calibration is None:
             raise InputError("Steps are fitted on examples of other classes: pass calibration.")
-        self.head_ = build_head(spec := HeadSpec.checked(self.head, "head"))
-        if self.head_.needs_outliers and outliers is None:
+        spec = self.head_spec_ = HeadSpec.checked(self.head, "head").absolute()
+        head = self.head_
+        if head.needs.outliers and outliers is None:
             raise InputError("A Prior Network needs OOD training data: pass outliers.")
-        if self.head_.needs_base and base is None:
-            raise InputError(
-                f"{self.head_.transform} needs examples of the base classes: pass base."
-            )
+        if head.needs.base and base is None:
+            raise InputError(f"{spec.label} needs examples of the base classes: pass base.")
         if self.protocol not in ("paper", "converged"):
             raise InputError(f"The protocol is 'paper' or 'converged', not {self.protocol!r}.")
         X, y = with_classes(X, y)
@@ -204,13 +209,11 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 f"The support set has {len(labels)} example(s) of {len(self.classes_)} class(es). "
                 f"It needs more than one class, and {MAX_SUPPORT_IMAGES:,} examples at most."
             )
-        if not is_built_in(self.head_):
-            try_out(self.head_, spec.label, self.support_.shape[1])
-        self.outliers_ = self._features(outliers) if self.head_.needs_outliers else None
-        self.base_mean_ = self._features(base).mean(0) if self.head_.needs_base else np.zeros(0)
-        converged = self._predict_from(slice(None), self.support_[:1]).converged
-        if converged is not None and not converged.all():
-            log.warning("The fit did not converge. A larger penalty may help.")
+        tried = try_out(head, spec.label, self.support_labels_, self.support_.shape[1])
+        self.mixes_episodes_ = tried.mixes_episodes
+        self.outliers_ = self._features(outliers) if head.needs.outliers else self.support_[:0]
+        self.base_mean_ = self._features(base).mean(0) if head.needs.base else None
+        self._predict_from(slice(None), self.support_[:1])  # a fit that fails does so now
         self.steps_ = self._fitted_steps(steps, calibration) if calibrates else steps
         self.threshold_ = self._chosen_threshold()
         return self

@@ -41,7 +41,7 @@ def test_mistaken_settings(refuses, features, change, words):
         ("ways: [5", ["not valid YAML"]),
         ("heads: {head: iedl, per_setting: {5x1: {lambda1: 1}}}", ["'5x1' is no setting"]),
         ("- edl", ["key: value"]),
-        ("format_version: 2", ["newer"]),
+        ("format_version: 3", ["newer"]),
         ("backbone: {model: resnet18, checkpiont: x}", ["'checkpoint'"]),
     ],
 )

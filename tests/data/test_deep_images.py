@@ -9,7 +9,8 @@ from helpers import encoded
 from PIL import Image
 
 from fewshot_uq.data.images import at_depth, content_digest, decode, stored_image
-from fewshot_uq.data.pool import StoredImage
+from fewshot_uq.data.pool import StoredImage, image_pool
+from fewshot_uq.data.screening import screen
 
 RGB = np.random.default_rng(0).integers(0, 256, (6, 9, 3), np.uint8)
 GREY = RGB[..., 0]
@@ -76,6 +77,20 @@ def test_a_dark_image_takes_the_depth_that_it_is_given(form):
     scaled, new_digest = at_depth(image, digest, 4095)
     np.testing.assert_array_equal(decode(scaled), Image.fromarray(pixels // 8).convert("RGB"))
     assert new_digest not in (digest, at_depth(image, digest, 65535)[1])
+
+
+@pytest.mark.parametrize("bits", [12, 16])
+@pytest.mark.parametrize("form", FORMS)
+def test_depth_is_judged_over_the_data_set(form, bits):
+    pixels, save = FORMS[form]
+    originals = [pixels // 8, pixels]
+    images = [stored(save(widened(x, bits))) for x in originals]
+    found = screen(image_pool(images, "ab", "", ""))
+    for image, original in zip(found.pool.items, originals, strict=True):
+        np.testing.assert_array_equal(decode(image), Image.fromarray(original).convert("RGB"))
+    dark = image_pool(images[:1], "a", "", "")
+    assert screen(dark).digests[0] != found.digests[0]
+    assert screen(dark, least_white=found.white).digests[0] == found.digests[0]
 
 
 @pytest.mark.parametrize("bits", [12, 16])

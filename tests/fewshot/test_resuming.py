@@ -86,7 +86,7 @@ def test_asking_for_more_computes_only_what_is_new(features, tmp_path, monkeypat
     fitted, fit = [], fitting.Fitting._fit
 
     def recording(self, chunk):
-        if chunk.keeps_sample:
+        if chunk.purpose is fitting.Purpose.RESULTS:
             fitted.append((chunk.episodes.support.shape[2], chunk.numbers, chunk.heads))
         return fit(self, chunk)
 

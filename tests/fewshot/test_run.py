@@ -35,7 +35,7 @@ def test_every_episode_matches_plain_torch_and_scikit_learn(cli, tmp_path, solve
     }
     cli("episodes", **settings, out=tmp_path)
     found = fewshot_uq.run(
-        **settings, heads="iedl", solver=solver, precision="float64"
+        **settings, heads="iedl", protocol="paper", solver=solver, precision="float64"
     ).per_episode()
 
     episodes, rows = np.load(tmp_path / "4w2s.npz"), torch.tensor(inside[0]).double()
@@ -86,7 +86,7 @@ def test_the_folder_keeps_the_contract(cli, features, tmp_path):
     )
     assert f"{mean:.2f} ± {interval:.2f}" in outcome.out
     provenance = json.loads((tmp_path / "provenance.json").read_text())
-    assert provenance["format_version"] == 2
+    assert provenance["format_version"] == 3
     assert provenance["runs"][0]["versions"]["torch"] == torch.__version__.partition("+")[0]
 
 
@@ -170,10 +170,6 @@ def test_a_temporary_folder_goes_with_its_results_or_with_a_failure(
     del results
     gc.collect()
 
-    def fails_on_real_episodes(alpha, labels):
-        assert len(labels) < 13
-        return alpha.sum(1)
-
-    with pytest.raises(AssertionError):
-        fewshot_uq.run(**features, heads=fails_on_real_episodes, solver="torch")
+    with pytest.raises(fewshot_uq.InputError):
+        fewshot_uq.run(**features | {"shots": 500})
     assert not list(tmp_path.glob("fewshot-uq-*"))

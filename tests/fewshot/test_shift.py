@@ -2,6 +2,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from drawing import drawn
 from helpers import blobs, pictures, write_folders
 from scipy.stats import entropy
 from sklearn.metrics import roc_auc_score
@@ -12,7 +13,6 @@ from fewshot_uq.config.fewshot import Config
 from fewshot_uq.config.shift import Corruption
 from fewshot_uq.data.corruptions import corrupted_pixels
 from fewshot_uq.data.images import stored_image
-from fewshot_uq.fewshot.plan import make_plan
 
 
 @pytest.mark.parametrize(
@@ -36,11 +36,11 @@ def test_queries_are_corrupted_and_the_support_set_is_not(images, cache):
     plain = fewshot_uq.run(**settings | {"shift": None}).per_episode()
     assert frame[plain.columns].equals(plain)
 
-    plan, corruption = make_plan(Config.load(None, settings)), Corruption.labelled("contrast:5")
+    plan, corruption = drawn(settings), Corruption.labelled("contrast:5")
     paths, labels = sorted(images["id"].rglob("*.png")), np.arange(2).repeat(3)
     episodes = plan.episode_sets[0].take(range(3))
     for number, (support, query) in enumerate(zip(episodes.support, episodes.query, strict=True)):
-        classifier = FewShotClassifier("prototype", backbone=images["backbone"])
+        classifier = FewShotClassifier("prototype(scale=20)", backbone=images["backbone"])
         classifier.fit([paths[row] for row in support.flat], [0, 1])
         clean = [paths[row] for row in query.flat]
         shifted = [corrupted_pixels(stored_image(x, ""), corruption) for x in clean]
@@ -119,7 +119,7 @@ def test_mistakes(refuses, features, images, tmp_path):
 def shifted_queries(inside, other, **settings):
     """Support rows (E, N K), and the features of the shifted queries (E, N Q, D)."""
     settings = {"ways": 3, "shots": 5, "queries": 4, "episodes": 50} | settings
-    plan = make_plan(Config.load(None, {"id": inside, "shift": [other], **settings}))
+    plan = drawn({"id": inside, "shift": [other], **settings})
     episodes = plan.episode_sets[0].take(range(50))
     (shifted,) = plan.inputs.shifted.values()
     return episodes.support.reshape(50, -1), shifted.pool.items[episodes.shifted[0].reshape(50, -1)]
@@ -159,6 +159,6 @@ def test_renamed_and_reordered_image_files_are_matched_by_their_pixels(images, t
     clean = pictures(["ant", "bee", "cat"], 12)
     dim = write_folders(tmp_path / "dim", {name: x[::-1] // 2 for name, x in clean.items()})
     settings = images | {"id": write_folders(tmp_path / "clean", clean), "shift": dim}
-    inputs = make_plan(Config.load(None, settings)).inputs
+    inputs = drawn(settings).inputs
     names = [Path(x.name).stem for x in inputs.shifted["dim"].pool.items]
     assert names == 3 * [str(11 - n) for n in range(12)]

@@ -8,7 +8,7 @@ from comparing import assert_same_episodes, summary
 from helpers import blobs, start
 
 import fewshot_uq
-from fewshot_uq.fewshot import chunks, fitting
+from fewshot_uq.fewshot import fitting, stream
 
 
 @pytest.mark.parametrize(
@@ -19,9 +19,16 @@ def test_figures_do_not_depend_on_threads_or_chunks(monkeypatch, heads, solver):
         key: blobs(seed, width=100, spread=2.5)
         for seed, key in enumerate(["id", "ood", "outliers"])
     }
-    settings = data | {"heads": heads, "solver": solver, "ways": 5, "shots": 5, "episodes": 33}
+    settings = data | {
+        "protocol": "paper",
+        "heads": heads,
+        "solver": solver,
+        "ways": 5,
+        "shots": 5,
+        "episodes": 33,
+    }
     expected, threads = fewshot_uq.run(**settings), torch.get_num_threads()
-    monkeypatch.setattr(chunks, "_chunk_size", lambda *_: 10)
+    monkeypatch.setattr(stream, "_chunk_size", lambda *_: 10)
     torch.set_num_threads(3)
     try:
         found = fewshot_uq.run(**settings)

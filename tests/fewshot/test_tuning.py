@@ -5,7 +5,7 @@ from helpers import blobs
 
 import fewshot_uq
 from fewshot_uq.config.fewshot import Config
-from fewshot_uq.fewshot.trials import Bench
+from fewshot_uq.fewshot.trials import Validator
 from fewshot_uq.methods.protonet import ProtoNet
 
 
@@ -74,7 +74,7 @@ def test_mistakes(cli, splits, features, tmp_path):
     refused(splits | {"search": "lambda=1,2"}, "'lambda1'")
     refused(splits | {"search": "lambda1=-1"}, "lambda1")
     refused(splits | {"metrics": "acuracy"}, "'accuracy'")
-    refused(splits | {"heads": "edl"}, "--protocol converged")
+    refused(splits | {"heads": "edl", "protocol": "paper"}, "--protocol converged")
     rows, labels = blobs(50, 3)
     np.savez(
         tmp_path / "mini.npz",
@@ -118,11 +118,11 @@ def fitted(monkeypatch):
     def fit(self, heads, *place):
         if len(names) >= names.most:
             raise KeyboardInterrupt
-        names.extend(heads)
+        names.extend(name for name, _ in heads)
         return original(self, heads, *place)
 
-    names, original = Names(), Bench._fit
-    monkeypatch.setattr(Bench, "_fit", fit)
+    names, original = Names(), Validator._fit
+    monkeypatch.setattr(Validator, "_fit", fit)
     return names
 
 
@@ -144,7 +144,8 @@ def test_an_interrupted_search_goes_on_and_repeats_nothing(cli, splits, fitted, 
 @pytest.mark.parametrize("change", ["seed", "episodes", "data", "code"])
 def test_a_stored_trial_serves_only_the_same_question(splits, fitted, tmp_path, change):
     code = (
-        "def loss(alpha, labels, power=1.0):\n    return alpha.sum(1) ** power / alpha[:, 0] * {}"
+        "def loss(alpha, labels, power=1.0):\n"
+        "    return alpha.sum(1, True) ** power / alpha.gather(1, labels[:, None]) * {}"
     )
     (tmp_path / "mine.py").write_text(code.format(1))
     settings = splits | {"heads": f"{tmp_path}/mine.py:loss", "search": {"power": [0.5]}}

@@ -17,8 +17,8 @@ CENTRED = {"feature_centering": MEAN, "feature_normalization": 2}
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        ("protonet", PrototypicalNetworks()),
-        ("protonet(transform=base-center-unit)", PrototypicalNetworks(**CENTRED)),
+        ("protonet(scale=1)", PrototypicalNetworks()),
+        ("protonet(transform=base-center-unit, scale=1)", PrototypicalNetworks(**CENTRED)),
         ("prototype(transform=base-center-unit,scale=1)", SimpleShot(**CENTRED)),
         ("prototype(transform=base-center,scale=1)", SimpleShot(feature_centering=MEAN)),
     ],

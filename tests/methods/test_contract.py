@@ -5,22 +5,21 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import blobs
+from helpers import blobs, layout
 from other_device import DEVICE, OtherDevice
 from tasks import QUERY, SUPPORT, close, head, predict
 
 import fewshot_uq
 from fewshot_uq import Task
-from fewshot_uq.config.fewshot import Config
-from fewshot_uq.fewshot.fitting import Chunk
-from fewshot_uq.fewshot.plan import make_plan
-from fewshot_uq.fewshot.runner import prepare_fitting
+from fewshot_uq.fewshot.features import Offsets
+from fewshot_uq.fewshot.fitting import Chunk, Fitting, Purpose
+from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.methods.trial import TriedHead
+from fewshot_uq.sampling.episode_set import EpisodeSet
+from fewshot_uq.sampling.episodes import Setting
 from fewshot_uq.solvers.solver import Solver
 
 HEADS = fewshot_uq.list_heads()
-
-
-OUTLIER_DATA = {"source": blobs(9), "name": "outliers"}
 
 
 @pytest.mark.parametrize("name", HEADS)
@@ -55,8 +54,8 @@ class TestContract:
         for option, values in head(name).search_space.items():
             assert [getattr(head({"head": name, option: x}), option) for x in values] == values
 
-    def test_the_gpu_code_gives_the_same_metrics_and_stays_on_its_device(self, name, features):
-        fitting, chunk = one_chunk(features, heads=name, protocol="converged")
+    def test_the_gpu_code_gives_the_same_metrics_and_stays_on_its_device(self, name):
+        fitting, chunk = one_chunk(name)
         with OtherDevice():
             found = fitting.to(DEVICE)(chunk)[name]
         expected = fitting(chunk)[name]
@@ -64,28 +63,28 @@ class TestContract:
         close(np.nanmean(found.values, 0), np.nanmean(expected.values, 0))
 
 
-def one_chunk(features, **settings):
-    plan = make_plan(
-        Config.load(None, features | {"outliers": OUTLIER_DATA, "device": "cpu"} | settings)
-    )
-    episodes = plan.episode_sets[0].take(range(20))
-    return prepare_fitting(plan, plan.sources[0]), Chunk(
-        range(20), episodes, list(plan.heads), True
-    )
+def one_chunk(*names, protocol="converged"):
+    rows = torch.tensor(np.concatenate([blobs(seed)[0] for seed in range(3)]))
+    layouts = layout([30] * 8), (layout([30] * 8),)
+    episodes = EpisodeSet(Setting(3, 2, 15), 20, 0, *layouts, outliers=layout([240]))
+    heads = {(name, "3w2s"): TriedHead(head(name), head(name).transductive) for name in names}
+    tasks = TaskBuilder(rows, Solver(protocol))
+    fitting = Fitting(tasks, Offsets(ood={"ood": 240}, outliers=480), heads)
+    return fitting, Chunk(range(20), episodes.take(range(20)), list(names), Purpose.RESULTS)
 
 
-def test_the_paper_protocol_stays_on_its_device(features):
-    fitting, chunk = one_chunk(features, heads="edl")
+def test_the_paper_protocol_stays_on_its_device():
+    fitting, chunk = one_chunk("edl", protocol="paper")
     with OtherDevice():
         found = fitting.to(DEVICE)(chunk)["edl"]
     assert found.engines == {"torch": ""}
     close(found.values[:, 0].mean(), fitting(chunk)["edl"].values[:, 0].mean(), 0.01)
 
 
-def test_the_host_waits_only_for_the_results(features):
-    fitting, chunk = one_chunk(features, heads="density,prototype")
+def test_the_host_waits_only_for_the_results():
+    fitting, chunk = one_chunk("density", "prototype")
     with OtherDevice() as device:
-        fitting.to(DEVICE)(replace(chunk, keeps_sample=False))
+        fitting.to(DEVICE)(replace(chunk, purpose=Purpose.METRICS))
     assert device.waits == 2
 
 
@@ -104,5 +103,5 @@ def test_the_stand_in_device_catches_a_stray_tensor(fault):
 )
 def test_no_built_in_loss_falls_back_to_torch(name, n_way):
     rows = torch.rand(1, n_way, 12)
-    head(name).fit(Task(rows, torch.arange(n_way), n_way, rows + 1, solver := Solver()))
+    head(name).fit(Task(rows, torch.arange(n_way), n_way, rows + 1, solver := Solver("paper")))
     assert solver.used == {"kernel": ""}

@@ -134,7 +134,7 @@ def test_re_edl_results_of_the_wrong_formula_are_flagged_and_not_continued(featu
     assert "trigamma" not in fewshot_uq.run(**features, heads="reedl", out=tmp_path).table()
     record = json.loads((path := tmp_path / "provenance.json").read_text())
     del record["heads"]["reedl"]["revision"]
-    path.write_text(json.dumps(record))
+    path.write_text(json.dumps(record | {"format_version": 1}))
     assert "trigamma" in fewshot_uq.load_results(tmp_path).table()
     with pytest.raises(fewshot_uq.InputError, match="'reedl' revision"):
         fewshot_uq.run(**features, heads="reedl", out=tmp_path)

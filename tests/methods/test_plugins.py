@@ -1,6 +1,5 @@
 """Users' own losses and heads."""
 
-import json
 from typing import ClassVar
 
 import numpy as np
@@ -11,7 +10,6 @@ from tasks import close
 
 import fewshot_uq
 from fewshot_uq import Head, Prediction
-from fewshot_uq.methods.trial import try_out
 
 PLUGINS = """
 import torch
@@ -70,24 +68,7 @@ def test_faulty_plugins_are_refused(cli, features, plugins, tmp_path, name, word
     cli("run", **features, heads=f"{plugins}:{name}", out=tmp_path / "out").refused(words)
 
 
-def test_an_edited_plugin_does_not_reuse_old_results(cli, features, plugins, tmp_path):
-    assert cli("run", **features, heads=f"{plugins}:Vandal", out=tmp_path / "out").status == 0
-    plugins.write_text(PLUGINS.replace("x.zero_()", "x"))
-    cli("run", **features, heads=f"{plugins}:Vandal", out=tmp_path / "out").refused(
-        "head 'Vandal' code"
-    )
-
-
-def test_a_loss_that_changes_without_its_file_does_not_reuse_old_results(features, tmp_path):
-    def made_with(weight):
-        return lambda alpha, labels: (
-            fewshot_uq.dirichlet.edl_loss(alpha, labels) + weight * alpha.sum(1)
-        )
-
-    for weight in (0.01, 0.01):
-        fewshot_uq.run(**features, heads=made_with(weight), out=tmp_path)
-    with pytest.raises(fewshot_uq.InputError, match="other outputs"):
-        fewshot_uq.run(**features, heads=made_with(0.02), out=tmp_path)
+def test_a_parameter_that_is_taken_is_refused(features):
     with pytest.raises(fewshot_uq.InputError, match="'penalty'"):
         fewshot_uq.run(**features, heads=lambda alpha, labels, penalty=1.0: alpha.sum(1))
 
@@ -121,23 +102,10 @@ def test_a_plugin_cannot_spoil_the_outliers_of_other_heads(features):
     assert beside.equals(alone)
 
 
-def test_the_trial_fit_runs_once_at_the_features_width(features):
+def test_a_head_only_ever_sees_the_runs_own_shapes(features):
     Recorder.shapes.clear()
-    fewshot_uq.run(**features | {"shots": 1}, heads=Recorder)
-    assert Recorder.shapes.count((2, 6, 24)) == 1
-    assert {width for _, _, width in Recorder.shapes} == {24}
-
-
-def test_a_probe_stored_at_a_width_of_16_is_still_compared(features, tmp_path):
-    fewshot_uq.run(**features, heads=Recorder, out=tmp_path)
-    record = json.loads((path := tmp_path / "provenance.json").read_text())
-    del record["heads"]["Recorder"]["probe_width"]
-    path.write_text(json.dumps(record))
-    with pytest.raises(fewshot_uq.InputError, match="other outputs"):
-        fewshot_uq.run(**features, heads=Recorder, out=tmp_path)
-    record["heads"]["Recorder"]["probe"] = try_out(Recorder(), "", 16).probe
-    path.write_text(json.dumps(record))
-    assert "Recorder" in fewshot_uq.run(**features, heads=Recorder, out=tmp_path).table()
+    fewshot_uq.run(**features | {"ways": 4, "shots": 1}, heads=Recorder)
+    assert {shape[1:] for shape in Recorder.shapes} == {(4, 24)}
 
 
 @pytest.mark.parametrize(
@@ -172,7 +140,7 @@ def test_a_head_cannot_read_the_class_from_a_querys_place(features):
 
 
 @pytest.mark.parametrize("looks_around", [True, False])
-def test_a_head_that_looks_at_other_queries_is_named(features, looks_around):
+def test_a_head_that_looks_at_other_queries_is_run_as_transductive(features, looks_around):
     class Centring(Head):
         confidence_score = ood_score = "max_prob"
 
@@ -184,5 +152,24 @@ def test_a_head_that_looks_at_other_queries_is_named(features, looks_around):
 
             return predict
 
-    table = fewshot_uq.run(**features, heads=Centring).table("latex")
-    assert ("depend on the other queries" in table) == looks_around
+    frames = [
+        fewshot_uq.run(**features | {"ood": ood}, heads=Centring).to_dataframe(metrics="nll")
+        for ood in (features["ood"], "none")
+    ]
+    assert frames[0].transductive.item() == looks_around
+    assert frames[0]["mean"].item() == pytest.approx(frames[1]["mean"].item(), 1e-5)
+
+
+def test_a_head_that_looks_across_episodes_gets_one_at_a_time(features):
+    class Centring(Head):
+        confidence_score = ood_score = "max_prob"
+        over: int = 1
+
+        def fit(self, task):
+            mean = task.support.mean((0, 1) if self.over == 0 else 1, keepdim=True)
+            weights = (task.support - mean).mT @ task.one_hot
+            return lambda x: Prediction.from_probabilities(((x - mean) @ weights).softmax(-1))
+
+    frame = fewshot_uq.run(**features, heads=[Centring(over=0), Centring()]).per_episode()
+    across, alone = (own.nll.to_numpy(copy=True) for _, own in frame.groupby("head"))
+    close(across, alone)

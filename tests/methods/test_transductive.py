@@ -68,7 +68,7 @@ def test_pt_map_shares_any_number_of_images_equally_at_any_scale():
 
 
 def test_oslo_follows_its_papers_updates():
-    found = predict("oslo(steps=3,lambda_s=0.2)", query=MIXED)
+    found = predict("oslo(steps=3,lambda_s=0.2,scale=1)", query=MIXED)
     for episode in range(4):
         rows = np.vstack([SUPPORT[episode], MIXED[episode]])
         support, query = np.split(normalize(rows - rows.mean(0)), [9])

@@ -46,7 +46,7 @@ def test_naming_a_configs_method_keeps_its_settings_and_flags_override_them():
         ("methods: edl\nmetrics: ood_aupr:alpha", "Did you mean 'ood_aupr:alpha0'"),
         ("methods: edl\ngaussians: 1", "'id' does not apply"),
         ("methods: edl\npixel_range: [1, 0]", "black"),
-        ("methods: edl\nformat_version: 2", "newer"),
+        ("methods: edl\nformat_version: 3", "newer"),
         ("heads: edl", "fewshot-uq run"),
         ("seeds: 2", "'methods' is missing"),
     ],

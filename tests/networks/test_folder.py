@@ -94,7 +94,7 @@ def test_changed_training_data_under_the_same_name(settings, tmp_path):
 
 
 def test_a_network_that_another_process_holds_is_left_for_last(settings, tmp_path, monkeypatch):
-    jobs = runner._jobs(NetworkConfig.load(None, settings | {"seeds": 2}))
+    jobs = runner._jobs(NetworkConfig.load(None, settings | {"seeds": 2}), tmp_path / "out")
     held, order, finish = jobs[0].key.folder_in(tmp_path), [], runner._finish
     train_networks(tmp_path, settings, epochs=1)
     lock = FileLock(held / ".lock")

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import train_networks
+from helpers import network_arrays, train_networks
 from stored_networks import checkpoint
 
 import fewshot_uq
@@ -121,3 +121,19 @@ def test_mistakes_are_refused_before_training(changes, message, mine, settings, 
     with pytest.raises(InputError, match=message):
         train_networks(tmp_path / "o", settings, **{k: x.format(mine) for k, x in changes.items()})
     assert not (tmp_path / "o").exists()
+
+
+def test_a_loss_is_known_by_what_it_computes_at_every_stage(tmp_path):
+    def train(remark, first_weight):
+        (tmp_path / "mine.py").write_text(
+            f"# {remark}\ndef loss(alpha, labels, kl_weight):\n"
+            f"    weight = kl_weight or {first_weight}\n"
+            "    return weight * alpha.sum(1) - alpha.gather(1, labels[:, None])[:, 0].log()"
+        )
+        train_networks(tmp_path / "out", settings, methods=f"{tmp_path}/mine.py:loss", epochs=1)
+        return next((tmp_path / "out").rglob("checkpoint.pt")).stat().st_mtime_ns
+
+    settings = network_arrays(tmp_path)
+    assert train("first", 0.0) == train("second", 0.0)
+    with pytest.raises(fewshot_uq.InputError, match="trained otherwise"):
+        train("second", 0.5)

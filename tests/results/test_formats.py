@@ -121,7 +121,7 @@ def test_sweeps_options_by_setting_and_pictures(stored):
 
 def test_stored_trials_are_used_again(cli, stored, tmp_path):
     copy = shutil.copytree(stored / "pretraining", tmp_path / "copy")
-    flags = {"val_id": f"{copy}/images.npz@c,d", "episodes": 10, "heads": "protonet"}
+    flags = {"val_id": f"{copy}/images.npz@c,d", "episodes": 10, "heads": "protonet(scale=1)"}
     (copy / "tuned.yaml").rename(copy / "study.yaml")
     outcome = cli("tune", copy / "study.yaml", **flags, search="scale=3", out=copy / "tuned.yaml")
     assert "2 stored trial(s) were used again" in outcome.out

@@ -7,11 +7,10 @@ import sys
 import numpy as np
 import pytest
 import torch
+from drawing import drawn
 from helpers import blobs, pictures, tiny_network
 
 import fewshot_uq
-from fewshot_uq.config.fewshot import Config
-from fewshot_uq.fewshot.plan import make_plan
 from fewshot_uq.sampling.learn2learn import import_learn2learn
 
 
@@ -22,7 +21,7 @@ def l2l(need):
 
 
 def episodes_of(**settings):
-    plan = make_plan(Config.load(None, settings))
+    plan = drawn(settings)
     (episodes,) = plan.episode_sets
     return episodes.take(range(episodes.count)), plan.inputs.inside.pool
 

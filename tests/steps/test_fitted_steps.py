@@ -60,7 +60,7 @@ def settings(tmp_path_factory):
 
 @pytest.mark.parametrize("balance", [None, 1])
 def test_every_head_is_calibrated_and_covered_by_steps_of_its_own(settings, balance):
-    heads = "prototype(scale=1),prototype(scale=100),oslo"
+    heads = "prototype(scale=1),prototype(scale=100),oslo(scale=1)"
     results = fewshot_uq.run(**settings, heads=heads, query_balance=balance)
     means = results.to_dataframe().groupby("metric")["mean"].agg(list)
     assert means.coverage == pytest.approx([80] * 3, abs=2.5)

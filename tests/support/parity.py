@@ -14,6 +14,7 @@ def assert_parity(shared, cells, **settings):
         id=reference / "mini-imagenet-test.npz",
         ood=reference / "cub-novel.npz",
         episodes_from=reference / "episodes",
+        protocol="paper",
         **settings,
     )
     expected = pd.read_csv(reference / "expected.csv", keep_default_na=False)

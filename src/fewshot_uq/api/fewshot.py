@@ -12,14 +12,22 @@ import numpy as np
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.objects import Extracted
 from fewshot_uq.fewshot.exports import export_features
-from fewshot_uq.fewshot.plan import make_plan
-from fewshot_uq.fewshot.runner import run_plan
+from fewshot_uq.fewshot.runner import run_benchmark
 from fewshot_uq.report.fewshot.experiments import join_folders
 from fewshot_uq.report.fewshot.results import Results
-from fewshot_uq.results.provenance import planned_cells
+from fewshot_uq.results.provenance import Provenance, planned_cells
 from fewshot_uq.results.shards import WHOLE, Shard
 from fewshot_uq.results.store import EPISODES, check_usable
-from fewshot_uq.runtime.executors import open_executor
+from fewshot_uq.runtime.executors import Workers, open_executor
+from fewshot_uq.runtime.outputs import refuse_writing_into
+
+
+def _with_protocol_of(folder: Path, config: Config) -> Config:
+    """A folder keeps the protocol that it ran under, unless another is named."""
+    stored = Provenance.read(folder / EPISODES.record)
+    if stored is None or "protocol" in config.model_fields_set:
+        return config
+    return config.model_copy(update={"protocol": stored.experiment.protocol})
 
 
 def run(
@@ -36,18 +44,21 @@ def run(
     folder is temporary and lasts as long as the object returned. `shard` is "I/N", and `ray` the
     address of a Ray cluster. Raises `InputError` for a mistake in the settings or the data.
     """
-    checked, share = Config.load(config, settings), Shard.parse(shard) if shard else WHOLE
+    checked = Config.load(config, settings)
+    share = Shard.parse(shard) if shard else WHOLE
     with ExitStack() as cleanup:
         if out is None:
             out = tempfile.mkdtemp(prefix="fewshot-uq-")
             cleanup.callback(shutil.rmtree, out, ignore_errors=True)
         folder = Path(out).expanduser().absolute()
         check_usable(folder, EPISODES)
+        refuse_writing_into(folder, checked.input_paths())
+        checked = _with_protocol_of(folder, checked)
         with open_executor(ray) as executor:
-            plan = make_plan(checked, executor)
-            run_plan(plan, folder, share)
+            workers = Workers(executor, executor.device(checked.device))
+            provenance = run_benchmark(checked, folder, share, workers)
         (experiment,) = join_folders([folder])
-        experiment.provenance.cells = planned_cells(plan.counts, experiment.provenance.cells)
+        experiment.provenance.cells = planned_cells(provenance.counts, experiment.provenance.cells)
         results = Results([experiment])
         weakref.finalize(results, cleanup.pop_all().close)
     return results

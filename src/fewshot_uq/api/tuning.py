@@ -17,14 +17,18 @@ from fewshot_uq.report.trials import TrialsTable
 from fewshot_uq.results.store import as_csv
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import write_text
+from fewshot_uq.runtime.outputs import refuse_writing_into
 from fewshot_uq.runtime.progress import log
+
+_TABLE_NAME = "trials.csv"
 
 
 class Tuning:
     """What `tune` found. It prints as a table of what was tried and chosen."""
 
     def __init__(self, outcome: Outcome, per_setting: bool) -> None:
-        self._outcome, self._per_setting = outcome, per_setting
+        self._outcome = outcome
+        self._per_setting = per_setting
 
     @property
     def heads(self) -> list[Any]:
@@ -80,6 +84,14 @@ def _write_config(outcome: Outcome, path: Path) -> None:
         log.warning("%s cannot hold Python objects. Give them to run again, beside it.", path)
 
 
+def _check_writable(path: Path, *configs: Config) -> None:
+    refuse_writing_into(path, [given for config in configs for given in config.input_paths()])
+    folder = trials_folder(path)
+    for taken in (path, folder / _TABLE_NAME):
+        if taken.exists() and not (folder / TRIALS_NAME).is_file():
+            raise InputError(f"{taken} exists. Delete it, or choose another --out.")
+
+
 def tune(
     config: str | Path | None = None,
     *,
@@ -97,16 +109,17 @@ def tune(
     `search` gives values by option, and `episodes` counts those of validation. `out` is a YAML
     file that gets the config for the test. Every trial is kept beside it, and never repeated.
     """
-    checked, path = Config.load(config, settings), Path(out).expanduser() if out else None
+    checked = Config.load(config, settings)
+    path = Path(out).expanduser() if out else None
     folder = trials_folder(path) if path else None
-    if path and path.exists() and not (trials_folder(path) / TRIALS_NAME).is_file():
-        raise InputError(f"{path} exists. Delete it, or choose another --out.")
     named = {"id": val_id, "ood": val_ood, "episodes": episodes}
     named = {key: value for key, value in named.items() if value is not None}
+    if path:
+        _check_writable(path, Config.checked(dict(checked) | named, "Validation settings"), checked)
     space = _space(search or {})
     outcome = search_options(checked, named, space, as_list(metrics), per_setting, folder)
     tuning = Tuning(outcome, per_setting)
     if path:
-        write_text(trials_folder(path) / "trials.csv", as_csv(tuning.trials))
+        write_text(trials_folder(path) / _TABLE_NAME, as_csv(tuning.trials))
         _write_config(outcome, path)
     return tuning

@@ -137,6 +137,4 @@ def extract(
             bar.update(len(block))
 
     facts = {"resolution": sharpness, "skipped": screened.skipped}
-    return replace(pool, items=features, facts=backbone.facts(screened) | facts).cautioned(
-        *pool.cautions
-    )
+    return replace(pool, items=features, facts=backbone.facts(screened) | facts)

@@ -107,7 +107,6 @@ def _add_predict(parser: Parser) -> None:
         base="whose mean the base-center transforms subtract",
         calibration="labelled examples of other classes, which --steps are fitted on",
         steps="temperature calibrates, and 'conformal(level=0.9)' adds sets of classes",
-        protocol="(default: converged)",
     )
     _add_model(parser)
 

@@ -18,6 +18,7 @@ from fewshot_uq.data.readers.registry import FORMS
 from fewshot_uq.fewshot.exports import export_episodes
 from fewshot_uq.methods.registry import METHODS, head_class, list_heads
 from fewshot_uq.report.results import Report
+from fewshot_uq.report.written import is_our_report
 from fewshot_uq.results.store import EPISODES, NETWORKS, as_csv, kind_of
 from fewshot_uq.runtime.devices import keep_freed_memory
 from fewshot_uq.runtime.errors import InputError, listed
@@ -50,7 +51,9 @@ def _open_results(folders: list[str], flags: Collection[str]) -> Report:
     are_networks = {kind_of(Path(name).expanduser()) for name in folders} - {None} == {NETWORKS}
     kind = NETWORKS if are_networks else EPISODES
     results = getattr(fewshot_uq, kind.loader)(*folders)
-    known = [*results._selection_model.model_fields, *["differences"] * (not are_networks)]
+    known = list(results._selection_model.model_fields)
+    if not are_networks:
+        known.append("differences")
     if foreign := [flag for flag in flags if flag not in known]:
         raise InputError(f"--{foreign[0]} does not apply to {kind.title} results.")
     return results
@@ -64,7 +67,7 @@ def report_command(
     differences: bool = False,
     **selection: Any,
 ) -> None:
-    results = _open_results(folders, [*selection, *["differences"] * differences])
+    results = _open_results(folders, [*selection, "differences"] if differences else selection)
     format = format or _FORMAT_OF_SUFFIX.get(out.suffix.casefold() if out else "")
     if out and format is None and out.suffix.casefold() not in ("", ".txt"):
         raise InputError(f"{out} does not end in {listed(_FORMAT_OF_SUFFIX)}, .txt. Set --format.")
@@ -72,6 +75,8 @@ def report_command(
         raise InputError("--differences writes CSV. The other formats show them as Δ rows.")
     if out and kind_of(out.parent) and out.name in (*EPISODES.names, *NETWORKS.names):
         raise InputError(f"{out} belongs to a results folder. Choose another --out.")
+    if out and out.exists() and not is_our_report(out):
+        raise InputError(f"{out} exists, and is not a report of ours. Choose another --out.")
     if "figure" in selection and not figures and format != "html":
         raise InputError("--figure chooses among the figures. Say where they go: --figures DIR.")
     if differences and isinstance(results, fewshot_uq.Results):

@@ -27,12 +27,30 @@ def _shown(default: Any) -> str:
     return f"{default:g}" if isinstance(default, float) else str(getattr(default, "label", default))
 
 
+class _Once(argparse.Action):
+    """Stores a flag's value. By default, argparse would drop the first of two in silence."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        if flag and getattr(namespace, self.dest, values) != values:
+            parser.error(f"{flag} is given twice. Give it once; a list takes commas")
+        setattr(namespace, self.dest, values)
+
+
+class _Switch(argparse.BooleanOptionalAction):
+    def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
+        before = getattr(namespace, self.dest, None)
+        super().__call__(parser, namespace, values, flag)
+        if before not in (None, getattr(namespace, self.dest)):
+            parser.error(f"both {' and '.join(self.option_strings)} are given")
+
+
 class Parser(argparse.ArgumentParser):
     """A flag that is left out is absent, so that the config's value stands."""
 
     def __init__(self, **options: Any) -> None:
         # An abbreviation that works today would break when a flag is added.
         super().__init__(allow_abbrev=False, argument_default=argparse.SUPPRESS, **options)
+        self.register("action", None, _Once)
         self.groups: dict[str, Any] = {}
 
     def error(self, message: str) -> NoReturn:
@@ -53,12 +71,12 @@ class Parser(argparse.ArgumentParser):
             suffix = f" (default: {default})" if default else ""
             about = helps.get(key, f"{field.description}{suffix}")
             if field.annotation in (bool, bool | None):
-                kind: dict[str, Any] = {"action": argparse.BooleanOptionalAction}
+                kind: dict[str, Any] = {"action": _Switch}
             elif choices := _choices(field.annotation):
                 kind = {"choices": choices}
             else:
                 kind = {"metavar": flag["metavar"] or None}
-                kind["action"] = "append" if flag["repeats"] else "store"
+                kind["action"] = "append" if flag["repeats"] else _Once
             self.group(flag["group"]).add_argument(f"--{key.replace('_', '-')}", help=about, **kind)
 
 

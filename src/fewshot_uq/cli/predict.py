@@ -5,11 +5,14 @@ from typing import Any
 
 from fewshot_uq.classifier import FewShotClassifier
 from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
+from fewshot_uq.config.experiment import source_paths
+from fewshot_uq.config.source import Source
 from fewshot_uq.data.examples import open_queries, open_support, rows_of
 from fewshot_uq.data.screening import screen
 from fewshot_uq.results.store import as_csv
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import write_text
+from fewshot_uq.runtime.outputs import refuse_writing_into
 from fewshot_uq.runtime.probes import is_same_backbone
 
 
@@ -37,9 +40,11 @@ def write_predictions(
         (model if isinstance(model, dict) else {"model": model}) | size, "Settings"
     )
     root = Path(data_root) if data_root else None
-    pools = [open_support(support, root), open_queries(query, root)]
     given = {"outliers": outliers, "base": base, "calibration": calibration}
     others = {key: text for key, text in given.items() if text}
+    for text in (support, query, *others.values()):
+        refuse_writing_into(out, source_paths(Source.checked(text, text), root))
+    pools = [open_support(support, root), open_queries(query, root)]
     pools += [open_support(text, root) for text in others.values()]
     known, new, *rest = pools = [screen(pool, skip_corrupt).pool for pool in pools]
     if len({pool.items.shape[1:] for pool in pools}) > 1:

@@ -14,7 +14,7 @@ from fewshot_uq.config.specs import Steps
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.outputs import is_only_output
 
-CONFIG_FORMAT = 1
+CONFIG_FORMAT = 2
 DATA = "data"
 # The keys that show which command a config is for.
 _KEYS_OF_COMMAND = {
@@ -27,7 +27,7 @@ _KEYS_OF_COMMAND = {
 def _readable(version: int) -> int:
     if version > CONFIG_FORMAT:
         raise ValueError("this config is for a newer fewshot-uq. Upgrade to read it.")
-    return version
+    return CONFIG_FORMAT
 
 
 def source_paths(source: Source, root: Path | None) -> list[Path]:
@@ -61,6 +61,11 @@ class CommandConfig(Options):
         return paths
 
     @classmethod
+    def upgrade(cls, stored: dict[str, Any], version: str) -> dict[str, Any]:
+        """The keys of a file that states an older version, so that it means what it meant."""
+        return stored
+
+    @classmethod
     def _overridden(
         cls, stored: dict[str, Any], given: dict[str, Any], where: str
     ) -> dict[str, Any]:
@@ -76,6 +81,7 @@ class CommandConfig(Options):
                 raise InputError(
                     f"{name} is for another command. Use: fewshot-uq {command} {name} --out DIR"
                 )
+        stored = cls.upgrade(stored, str(stored.get("format_version", CONFIG_FORMAT)))
         where = "Settings" if name is None else f"Config {name}"
         return cls.checked(cls._overridden(stored, given, where), where)
 

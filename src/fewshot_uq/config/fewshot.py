@@ -109,13 +109,23 @@ class Config(ExperimentConfig):
         return self
 
     @classmethod
+    def upgrade(cls, stored: dict[str, Any], version: str) -> dict[str, Any]:
+        if version != "1":
+            return stored
+        heads = [HeadSpec.checked(x, "heads") for x in as_list(stored.get("heads", _HEADS))]
+        for n, spec in enumerate(heads):
+            if spec.head in ("protonet", "oslo") and "scale" not in spec.options:
+                name = spec.name if spec.swept() else spec.label
+                heads[n] = spec.with_options({"scale": 1.0}).model_copy(update={"name": name})
+        return {"protocol": "paper"} | stored | {"heads": heads}
+
+    @classmethod
     def _overridden(
         cls, stored: dict[str, Any], given: dict[str, Any], where: str
     ) -> dict[str, Any]:
         """A size or a leakage that is given replaces those in each backbone's entry too."""
         for spec in as_list(stored.get("backbone")):
-            for key in (
-                given.keys() & {"image_size", "saw_test_classes"} if isinstance(spec, dict) else ()
-            ):
-                spec.pop(key, None)
+            if isinstance(spec, dict):
+                for key in given.keys() & {"image_size", "saw_test_classes"}:
+                    spec.pop(key, None)
         return stored | given

@@ -41,13 +41,6 @@ def _config_path(name: str | Path) -> Path:
     return ready[str(name)]
 
 
-def earlier_edition(name: str | Path, edition: int) -> Path | None:
-    """A ready config of `network` as it stood in that edition, if it has changed since."""
-    path = _config_path(name)
-    earlier = path.parent / f"edition-{edition}" / path.name
-    return earlier if path == list_configs("network").get(str(name)) and earlier.is_file() else None
-
-
 class _Loader(yaml.BaseLoader):
     """Leaves scalars as text for the config's own types: YAML would turn class `010` into 8."""
 
@@ -84,7 +77,8 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
 
     if key in _SOURCE_KEYS:
         form, rest = (None, value) if (folder / value).exists() else split_off_form(value)
-        return f"{form}:" * bool(form) + anchored(rest, rest, rest.rpartition("@")[0])
+        path = anchored(rest, rest, rest.rpartition("@")[0])
+        return f"{form}:{path}" if form else path
     if key in _CODE_KEYS and ".py:" in value:
         return anchored(value, value.partition(".py:")[0] + ".py")
     return (

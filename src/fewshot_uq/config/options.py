@@ -80,16 +80,11 @@ class Options(BaseModel):
     def _refuse_unknown_keys(cls, value: Any) -> Any:
         value = value if isinstance(value, cls) else cls._from_shorthand(value)
         known = [name for name, field in cls.model_fields.items() if not field.exclude]
-        for key in value if isinstance(value, dict) else ():
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key '{key}'. {suggestion(str(key), known)}")
+        if isinstance(value, dict):
+            for key in value:
+                if key not in cls.model_fields:
+                    raise ValueError(f"unknown key '{key}'. {suggestion(str(key), known)}")
         return value
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A pickle lacks the options that were added after it was made."""
-        fields = type(self).model_fields.items()
-        added = {key: field.default for key, field in fields if key not in state["__dict__"]}
-        super().__setstate__(state | {"__dict__": state["__dict__"] | added})
 
     def _refuse_repeats(self, *keys: str) -> None:
         for key in keys:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from fewshot_uq.data.images import array_pool, as_pixels, stored_image, to_rgb, white_level
+from fewshot_uq.data.images import array_pool, as_pixels, pixels_of, stored_image, white_level
 from fewshot_uq.data.pool import Pool, StoredImage, class_name, feature_pool, image_pool
 from fewshot_uq.data.readers.base import Place
 from fewshot_uq.data.readers.contents import as_numpy
@@ -39,7 +39,7 @@ def is_taskset(data: Any) -> bool:
 
 
 def _as_array(item: Any) -> np.ndarray:
-    return np.asarray(to_rgb(item) if isinstance(item, Image.Image) else as_numpy(item))
+    return np.asarray(pixels_of(item) if isinstance(item, Image.Image) else as_numpy(item))
 
 
 def dataset_labels(dataset: Any) -> list[str]:

@@ -16,7 +16,7 @@ from fewshot_uq.runtime.errors import InputError
 @dataclass(frozen=True, slots=True)
 class StoredImage:
     name: str  # for messages
-    fetch: Callable[[], bytes | np.ndarray]  # an encoded file, or uint8 pixels (H, W[, C])
+    fetch: Callable[[], bytes | np.ndarray]  # an encoded file, or pixels (H, W[, C])
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import PIL.Image
 
-from fewshot_uq.data.images import content_digest, decode
+from fewshot_uq.data.images import at_depth, content_digest, decode, open_image, own_white, to_rgb
 from fewshot_uq.data.pool import Pool, StoredImage
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import cache_folder, text_digest, write_text
@@ -30,6 +30,7 @@ class Screened:
     skipped: dict[str, str]  # unreadable images, and why
     largest: tuple[int, int] = (0, 0)  # width and height
     is_grey: bool = False  # every image
+    white: int = 0  # the value of white, in images of more than 8 bits
     origin: str | None = None  # the same for every split of one file, folder or named set
     left_out: tuple[str, ...] = ()  # rows that would have leaked, in words
 
@@ -61,6 +62,7 @@ class _Decoded(NamedTuple):
     height: int
     is_grey: bool
     identity: str  # in hexadecimal
+    white: int | None  # if it has more than 8 bits
 
 
 def _for_each(
@@ -84,12 +86,14 @@ def _digest(image: StoredImage) -> bytes:
 
 def _decoded_or_fault(stored: StoredImage) -> _Decoded | str:
     try:
-        image = decode(stored)
+        opened = open_image(stored.fetch())
+        white = own_white(opened)
+        image = to_rgb(opened)
     except Exception as error:  # Pillow's decoders raise many kinds
         return str(error) or type(error).__name__
     pixels = np.asarray(image)
     is_grey = all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2))
-    return _Decoded(image.width, image.height, is_grey, content_digest(pixels).hex())
+    return _Decoded(image.width, image.height, is_grey, content_digest(pixels).hex(), white)
 
 
 def _thumbnail(stored: StoredImage) -> str:
@@ -105,7 +109,7 @@ def _remembered(
     """The function's value for each image, as JSON, through the cache."""
     content = hashlib.sha256(b"".join(digests)).hexdigest()
     key = text_digest(PIL.__version__, function.__name__, content)
-    note = cache_folder() / "screened-3" / f"{key}.json"
+    note = cache_folder() / "screened-4" / f"{key}.json"
     try:
         return json.loads(note.read_text())
     except (OSError, ValueError):
@@ -114,7 +118,8 @@ def _remembered(
         return json.loads(text)
 
 
-def screen(pool: Pool, skip_corrupt: bool = False) -> Screened:
+def screen(pool: Pool, skip_corrupt: bool = False, least_white: int = 0) -> Screened:
+    """`least_white` is that of earlier images, which these must be decoded like."""
     if not pool.has_images:
         resolution = pool.facts.get("resolution")
         digests = [content_digest(row.tobytes()) for row in pool.items]
@@ -141,14 +146,21 @@ def screen(pool: Pool, skip_corrupt: bool = False) -> Screened:
         log.warning("Skipped %d unreadable image(s), such as %s (%s).", len(faults), name, why)
     rows = [row for row, outcome in enumerate(found) if not isinstance(outcome, str)]
     decoded = [_Decoded(*found[row]) for row in rows]
+    # One depth for all, so that a dark image is not stretched more than its neighbours.
+    white = max(least_white, *(image.white or 0 for image in decoded))
+    items = pool.items.copy()
+    for row, image in zip(rows, decoded, strict=True):
+        if image.white:
+            items[row], digests[row] = at_depth(items[row], digests[row], white)
     sizes = np.array([(image.width, image.height) for image in decoded])
     width, height = np.rint(np.median(sizes, axis=0))
     return Screened(
-        pool.take(np.array(rows)),
+        replace(pool, items=items).take(np.array(rows)),
         digests=[digests[row] for row in rows],
         identities=[bytes.fromhex(image.identity) for image in decoded],
         resolution=(int(width), int(height)),
         skipped=faults,
         largest=tuple(sizes.max(0).tolist()),
         is_grey=all(image.is_grey for image in decoded),
+        white=white,
     )

@@ -1,28 +1,55 @@
 """Fitting each head's steps on episodes of validation classes."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
 import torch
 
-from fewshot_uq.fewshot.chunks import Batch, computed_pieces
-from fewshot_uq.fewshot.fitting import Answering, Fitting
-from fewshot_uq.fewshot.plan import Plan
-from fewshot_uq.results.pieces import Cell, Piece
-from fewshot_uq.steps import Step, fit_steps
+from fewshot_uq.config.specs import StepSpec
+from fewshot_uq.fewshot.draws import Draw
+from fewshot_uq.fewshot.fitting import Fitting, Purpose
+from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined_by_batch
+from fewshot_uq.results.folder import record
+from fewshot_uq.results.pieces import Cell
+from fewshot_uq.results.provenance import PlannedCell, Provenance
+from fewshot_uq.runtime.executors import Workers
+from fewshot_uq.runtime.progress import log
+from fewshot_uq.steps import Step, build_steps, fit_steps
 
 
-def calibrated(
-    plan: Plan, fitting: Fitting, cells: Iterable[Cell]
-) -> Iterator[tuple[Cell, list[Step]]]:
-    """One cell at a time, since all its probabilities are held at once."""
-    offsets = replace(fitting.offsets, inside=fitting.offsets.calibration, ood={}, shifted={})
-    answering = Answering(**vars(replace(fitting, offsets=offsets, steps=())))
-    for cell in cells:
-        episodes = plan.calibration_sets[cell.setting]
-        batch = Batch(episodes, {cell.head: np.ones(episodes.count, bool)})
-        (pieces,) = map(list, computed_pieces(plan, answering, [batch]))
-        sample = Piece.joined([piece for _, piece in pieces]).sample
+def stored_steps(planned: PlannedCell, steps: Sequence[Step]) -> Sequence[Step]:
+    """The cell's own, if it has had them fitted, and else the run's."""
+    return build_steps(map(StepSpec.model_validate, planned.steps)) or steps
+
+
+def with_steps(
+    fitting: Fitting,
+    steps: Sequence[Step],
+    draws: list[Draw],
+    workers: Workers,
+    *,
+    folder: Path,
+    backbone: str,
+) -> Fitting:
+    """Fitted steps are stored, so that a cell keeps its own when its run is resumed."""
+    planned = Provenance.of(folder).planned
+    by_head: dict[tuple[str, str], Sequence[Step]] = {}
+    batches: dict[Cell, Batch] = {}  # one cell each, since all its probabilities are held at once
+    for draw in draws:
+        setting = draw.test.setting
+        for head in (head for head, name in fitting.heads if name == setting.name):
+            cell = Cell(backbone, head, *setting[:2])
+            by_head[head, cell.setting] = stored_steps(planned[cell], steps)
+            if draw.calibration and not planned[cell].steps:
+                batches[cell] = Batch.whole(draw.calibration, [head], Purpose.CALIBRATION)
+
+    stream = finished_pieces(fitting, batches.values(), workers)
+    for cell, pieces in zip(batches, joined_by_batch(stream), strict=True):
+        sample = pieces[cell.head].sample
         probabilities, labels = (torch.from_numpy(sample[x]) for x in ("probabilities", "labels"))
-        yield cell, fit_steps(plan.steps, probabilities, labels, str(cell))
+        fitted = fit_steps(steps, probabilities, labels, str(cell))
+        by_head[cell.head, cell.setting] = fitted
+        record(folder, cell, steps=list(map(str, fitted)))
+        log.info("%s: %s.", cell, ", then ".join(map(str, fitted)))
+    return replace(fitting, steps=by_head)

@@ -1,6 +1,5 @@
 """A run's data sets: opened, screened, and checked against each other."""
 
-from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 
@@ -12,7 +11,7 @@ from fewshot_uq.data.data_set import DataSet, ood_part, unseen_part
 from fewshot_uq.data.giveaways import refuse_lookalikes, refuse_other_scale
 from fewshot_uq.data.groups import rows_of_same_group
 from fewshot_uq.fewshot.shifts import Shifted, open_shifted
-from fewshot_uq.methods.base import Head
+from fewshot_uq.methods.base import Needs
 from fewshot_uq.runtime.errors import InputError, MissingSplitError
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.sampler import Layout
@@ -107,16 +106,12 @@ def _open_ood(source: Source, inside: DataSet, config: Config) -> DataSet:
     return outside
 
 
-def open_inputs(config: Config, heads: Collection[Head] = (), calibrates: bool = False) -> Inputs:
+def open_inputs(config: Config, needs: Needs | None = None, calibrates: bool = False) -> Inputs:
     inside = open_data_set(config.id, config)
     refuse_lookalikes(inside)
     ood = {source.label: _open_ood(source, inside, config) for source in config.ood}
     tested = Inputs(inside, ood).distinct
-    is_needed = {
-        "outliers": any(head.needs_outliers for head in heads),
-        "base": any(head.needs_base for head in heads),
-        "calibration": calibrates,
-    }
+    is_needed = (needs or Needs())._asdict() | {"calibration": calibrates}
     unseen = {key: _open_unseen(config, key, tested) for key in _UNSEEN if is_needed[key]}
     if calibrates and is_needed["outliers"]:
         remedy = "A Prior Network cannot be calibrated on its outliers: set --outliers SOURCE@base."

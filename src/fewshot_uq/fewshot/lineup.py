@@ -1,62 +1,69 @@
 """A run's heads, with sweeps spelt out and each head's options for each setting."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.methods.base import Head
+from fewshot_uq.fewshot.features import FeatureSource
+from fewshot_uq.methods.base import Head, Needs
+from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import build_head, option_name, swept_options
-from fewshot_uq.methods.trial import Trial, try_out
-from fewshot_uq.results.provenance import Sweep
-from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.runtime.stored import Facts
+from fewshot_uq.methods.trial import TriedHead, try_out
+from fewshot_uq.results.provenance import OptionValues, Sweep
+from fewshot_uq.runtime.errors import InputError, listed
+from fewshot_uq.runtime.progress import log
+from fewshot_uq.sampling.episodes import Setting
+
+TriedHeads = dict[tuple[str, str], TriedHead]
+"""By the head's label and the setting's name."""
 
 
 @dataclass(frozen=True)
-class Contender:
+class NamedHead:
     """One row of a table."""
 
     spec: HeadSpec
     usual: Head
-    special: dict[str, Head]  # by key of the spec's `per_setting`
+    per_setting: dict[str, Head]  # by key of the spec's `per_setting`
 
     @classmethod
-    def of(cls, spec: HeadSpec) -> "Contender":
-        special = {k: build_head(spec.with_options(x)) for k, x in (spec.per_setting or {}).items()}
-        return cls(spec, build_head(spec), special)
+    def of(cls, spec: HeadSpec) -> "NamedHead":
+        options = spec.per_setting or {}
+        per_setting = {key: build_head(spec.with_options(own)) for key, own in options.items()}
+        return cls(spec, build_head(spec), per_setting)
 
     @property
     def variants(self) -> list[Head]:
-        return [self.usual, *self.special.values()]
+        return [self.usual, *self.per_setting.values()]
 
     def at(self, n_way: int, n_shot: int) -> Head:
-        return build_head(self.spec.at(n_way, n_shot)) if self.special else self.usual
+        return build_head(self.spec.at(n_way, n_shot)) if self.per_setting else self.usual
 
-    def tried(self, width: int) -> Trial:
-        """Every variant, since options decide which of a plug-in's code runs."""
-        probes, uses = zip(
-            *(try_out(x, self.spec.label, width) for x in self.variants), strict=True
-        )
-        return Trial(None if None in probes else [x for probe in probes for x in probe], any(uses))
-
-    def option_facts(self) -> Facts:
+    @property
+    def options(self) -> OptionValues:
         """As the head has checked them, so that their spelling does not count."""
-        special = {
-            key: {
-                name: value
-                for name, value in head.model_dump(mode="json").items()
-                if name.lower() in map(str.lower, (self.spec.per_setting or {})[key])
-            }
-            for key, head in self.special.items()
-        }
-        usual = {"options": self.usual.model_dump(mode="json")}
-        return usual | ({"per_setting": special} if special else {})
+        return self.usual.model_dump(mode="json")
+
+    @property
+    def options_per_setting(self) -> dict[str, OptionValues]:
+        found = {}
+        for key, given in (self.spec.per_setting or {}).items():
+            head = self.per_setting[key]
+            names = {option_name(type(head), name) for name in given}
+            found[key] = head.model_dump(mode="json", include=names)
+        return found
 
 
 class Lineup(NamedTuple):
-    heads: dict[str, Contender]  # by label. A head that is named in several ways is fitted once.
+    heads: dict[str, NamedHead]  # by label. A head that is named in several ways is fitted once.
     sweeps: list[Sweep]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs.of_any(variant for head in self.heads.values() for variant in head.variants)
 
 
 def _as_text(value: object) -> str:
@@ -64,7 +71,7 @@ def _as_text(value: object) -> str:
     return f"{value:.12g}" if isinstance(value, float) else str(value)
 
 
-def _sweep(spec: HeadSpec, swept: dict[str, list[Any]], members: list[Contender]) -> Sweep:
+def _sweep(spec: HeadSpec, swept: dict[str, list[Any]], members: list[NamedHead]) -> Sweep:
     values = {
         x.spec.label: {
             name: _as_text(getattr(x.usual, option_name(type(x.usual), name))) for name in swept
@@ -78,17 +85,53 @@ def _sweep(spec: HeadSpec, swept: dict[str, list[Any]], members: list[Contender]
     return Sweep(of=spec.without(swept).label, options=tuple(swept), values=values)
 
 
-def _identity(head: Contender) -> tuple[object, ...]:
-    return head.spec.head, id(head.spec.code), head.option_facts()
+def _identity(head: NamedHead) -> tuple[object, ...]:
+    return head.spec.head, id(head.spec.code), head.options, head.options_per_setting
 
 
-def line_up(specs: Iterable[HeadSpec]) -> Lineup:
+def _check(head: NamedHead, settings: Sequence[tuple[int, int]], protocol: str) -> None:
+    for n_way, n_shot in settings:
+        head.at(n_way, n_shot).check_ways(n_way)
+    sets_penalty = any("penalty" in variant.model_fields_set for variant in head.variants)
+    if sets_penalty and protocol == "paper" and isinstance(head.usual, EvidentialHead):
+        raise InputError(
+            f"{head.spec.label}: the paper protocol has no penalty. "
+            "Drop the option, or use --protocol converged."
+        )
+
+
+def line_up(
+    specs: Iterable[HeadSpec], settings: Sequence[tuple[int, int]], protocol: str
+) -> Lineup:
+    """`settings` are ways and shots. It needs no data, so what it refuses is refused at once."""
     found = Lineup({}, [])
     for spec in specs:
-        members = list(map(Contender.of, spec.members(swept := swept_options(spec))))
+        swept = swept_options(spec)
+        members = list(map(NamedHead.of, spec.members(swept)))
         if swept:
             found.sweeps.append(_sweep(spec, swept, members))
         for head in members:
             if _identity(found.heads.setdefault(head.spec.label, head)) != _identity(head):
                 raise InputError(f"heads: '{head.spec.label}' appears twice. Drop or rename one.")
+            _check(head, settings, protocol)
+    return found
+
+
+def tried_heads(
+    heads: dict[str, NamedHead], settings: Sequence[Setting], sources: Iterable[FeatureSource]
+) -> TriedHeads:
+    """Each head as it is in each setting, tried at every backbone's width."""
+    widths = sorted({source.width for source in sources})
+    found: TriedHeads = {}
+    for label, head in heads.items():
+        tried = {}
+        for setting in settings:
+            labels = np.repeat(np.arange(setting.n_way), setting.n_shot)
+            for width in widths:
+                tried[setting.name] = try_out(head.at(*setting[:2]), label, labels, width)
+        transductive = any(x.transductive for x in tried.values())  # a row is ranked as one
+        found |= {(label, name): replace(x, transductive=transductive) for name, x in tried.items()}
+        plain = [setting for setting in settings if not head.spec.own_options(*setting[:2])]
+        if head.per_setting and plain:
+            log.info("%s has no per_setting entry for %s.", label, listed(plain))
     return found

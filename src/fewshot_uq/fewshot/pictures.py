@@ -3,7 +3,7 @@
 import base64
 import functools
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from fewshot_uq.data.data_set import DataSet
 from fewshot_uq.data.images import decode
 from fewshot_uq.data.splits import readable_name
 from fewshot_uq.fewshot.inputs import Inputs
-from fewshot_uq.results.pieces import GROUP, Cell, read_cell
+from fewshot_uq.results.pieces import GROUP, missing_episodes, read_cell
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.samples import PICTURES_NAME, Picture, Pictures, Sample, sound_sample
 
@@ -20,7 +20,8 @@ _SHOWN, _MOST_SHOTS, _MOST_WAYS, _PIXELS = 8, 5, 20, 112
 
 
 def _picture(data: DataSet, row: int) -> Picture:
-    pool, file = data.pool, io.BytesIO()
+    pool = data.pool
+    file = io.BytesIO()
     decode(pool.items[row]).resize((_PIXELS, _PIXELS)).save(file, "JPEG", quality=88)
     name = readable_name(pool.classes[pool.labels[row]])
     return Picture(base64.b64encode(file.getvalue()).decode(), name)
@@ -29,7 +30,8 @@ def _picture(data: DataSet, row: int) -> Picture:
 def _first_episode(
     sample: Sample, inputs: Inputs, picture: Callable[[DataSet, int], Picture]
 ) -> Pictures:
-    inside, support = inputs.inside, sample.arrays["support"][0]
+    inside = inputs.inside
+    support = sample.arrays["support"][0]
     names = [readable_name(inside.pool.classes[inside.pool.labels[rows[0]]]) for rows in support]
 
     def surest(data: DataSet, rows: np.ndarray, images: np.ndarray, metric: str) -> list[Picture]:
@@ -40,8 +42,11 @@ def _first_episode(
             for row, p in zip(rows[order], sample.probabilities[0, images[order]], strict=True)
         ]
 
-    shown, wrong = support[:_MOST_WAYS, :_MOST_SHOTS], np.flatnonzero(~sample.is_correct[0])
-    heading = "Support set" + f" ({shown.size} of {support.size})" * (shown.size < support.size)
+    shown = support[:_MOST_WAYS, :_MOST_SHOTS]
+    heading = "Support set"
+    if shown.size < support.size:
+        heading += f" ({shown.size} of {support.size})"
+    wrong = np.flatnonzero(~sample.is_correct[0])
     errors = surest(inside, sample.arrays["query"][0].ravel()[wrong], wrong, "conf_aupr")
     by_heading = {heading: [picture(inside, row) for row in shown.flat]}
     by_ood = {
@@ -52,11 +57,15 @@ def _first_episode(
     return Pictures(by_heading=by_heading | {"Most confident errors": errors}, by_ood=by_ood)
 
 
-def store_pictures(folder: Path, cells: Iterable[Cell], count: int, inputs: Inputs) -> None:
-    """For those cells that lack them. The folder has each cell's first group of episodes."""
+def store_pictures(folder: Path, provenance: Provenance, inputs: Inputs) -> None:
+    """For those cells that lack them, and whose first group of episodes the folder has."""
+    if not inputs.inside.pool.has_images:
+        return
     picture = functools.cache(_picture)  # the heads share their images
-    for cell in cells if inputs.inside.pool.has_images else ():
-        if not (path := cell.folder_in(folder) / PICTURES_NAME).exists():
-            arrays = read_cell([folder], cell, min(count, GROUP)).sample
-            if sample := sound_sample(Provenance.of(folder), cell, arrays):
-                _first_episode(sample, inputs, picture).write(path)
+    for cell, count in provenance.counts.items():
+        path = cell.folder_in(folder) / PICTURES_NAME
+        first = min(count, GROUP)
+        if path.exists() or missing_episodes([folder], cell, first).any():
+            continue
+        if sample := sound_sample(provenance, cell, read_cell([folder], cell, first).sample):
+            _first_episode(sample, inputs, picture).write(path)

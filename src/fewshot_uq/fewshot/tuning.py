@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,26 @@ import numpy as np
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.opening import located
-from fewshot_uq.fewshot.plan import make_plan
-from fewshot_uq.fewshot.trials import Bench, Trial
+from fewshot_uq.fewshot.draws import draw_episodes
+from fewshot_uq.fewshot.episode_plan import wanted_settings
+from fewshot_uq.fewshot.features import feature_sources
+from fewshot_uq.fewshot.inputs import open_inputs
+from fewshot_uq.fewshot.lineup import line_up
+from fewshot_uq.fewshot.records import experiment_record
+from fewshot_uq.fewshot.trials import Trial, Validator
 from fewshot_uq.fewshot.validation import tested_sources, validation_config
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import build_head, class_of, option_name, swept_options
-from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, check_metrics
+from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, POOLED, check_metrics
 from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed, suggestion
+from fewshot_uq.runtime.executors import Executor, Workers
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episode_set import EpisodeSet
+from fewshot_uq.solvers.solver import Solver
+from fewshot_uq.steps import build_steps
 
 _ROUNDS = 3
+_MOST_COLLAPSED = 1  # percent, as in tables
 
 Space = dict[str, list[Any]]
 """The values to try, by option."""
@@ -36,22 +46,24 @@ class Outcome(NamedTuple):
 
 
 def _merit(trial: Trial, metrics: list[str]) -> float:
-    """The mean of the metrics, signed so that higher is better. A failed fit vetoes."""
-    if trial.n_failed or not set(metrics) <= trial.means.keys():
+    """The mean of the metrics, signed so that higher is better. Failure and collapse veto."""
+    has_collapsed = trial.means.get("collapsed", 0) >= _MOST_COLLAPSED
+    if trial.n_failed or has_collapsed or not set(metrics) <= trial.means.keys():
         return -np.inf
     signs = [1 if METRICS[metric].higher_is_better else -1 for metric in metrics]
     return float(np.mean(np.multiply(signs, [trial.means[metric] for metric in metrics])))
 
 
-class _Task(NamedTuple):
+class _Tunable(NamedTuple):
     start: HeadSpec  # a candidate too, which wins ties
     space: Space
     label: str  # as it was given, which no other head has
 
 
-def _task(spec: HeadSpec, search: Space, protocol: str) -> _Task:
+def _tunable(spec: HeadSpec, search: Space, protocol: str) -> _Tunable:
     """The values asked for, or else the head's own for options that are not set, all checked."""
-    kind, swept = class_of(spec), swept_options(spec)
+    kind = class_of(spec)
+    swept = swept_options(spec)
     space = {k: x for k, x in kind.search_space.items() if k not in {*spec.options, *spec.varying}}
     if search or swept:
         space = {name: values for name, values in search.items() if name in kind.model_fields}
@@ -65,14 +77,14 @@ def _task(spec: HeadSpec, search: Space, protocol: str) -> _Task:
         name: [getattr(build_head(start.with_options({name: x})), name) for x in values]
         for name, values in space.items()
     }
-    return _Task(start, space, spec.label_of_sweep(swept))
+    return _Tunable(start, space, spec.label_of_sweep(swept))
 
 
 @dataclass
 class _Search:
     """For one head, over some settings."""
 
-    bench: Bench
+    validator: Validator
     label: str
     start: HeadSpec
     space: Space
@@ -88,8 +100,8 @@ class _Search:
     def _merits(self, specs: list[HeadSpec]) -> list[float]:
         """Averaged over backbones and settings."""
         by_place = [
-            self.bench.measure(self.label, specs, source, episodes)
-            for source in self.bench.plan.sources
+            self.validator.measure(self.label, specs, source, episodes, self.metrics)
+            for source in self.validator.sources
             for episodes in self.episode_sets
         ]
         by_spec = list(map(list, zip(*by_place, strict=True)))
@@ -108,8 +120,8 @@ class _Search:
             changes = candidates[int(np.argmax(merits))]
         if not np.isfinite(max(merits)):
             raise InputError(
-                f"Every option tried for {self.label} has failed fits, or lacks one of "
-                f"{listed(self.metrics)}. Widen --search, or choose other --metrics."
+                f"Every option tried for {self.label} has failed or collapsed fits, or lacks "
+                f"one of {listed(self.metrics)}. Widen --search, or choose other --metrics."
             )
         self.chosen = self._values(self.start.with_options(changes))
         return changes
@@ -126,45 +138,81 @@ class _Search:
                 )
 
 
-def _tasks(config: Config, search: Space) -> list[_Task]:
+def _tunables(config: Config, search: Space) -> list[_Tunable]:
     options = [name for spec in config.heads for name in class_of(spec).model_fields]
-    for option in set(search) - set(options):
-        raise InputError(f"No head here has the option '{option}'. {suggestion(option, options)}")
-    tasks = [_task(spec, search, config.protocol) for spec in config.heads]
-    if not any(task.space for task in tasks):
+    if unknown := [option for option in search if option not in options]:
+        hint = suggestion(unknown[0], options)
+        raise InputError(f"No head here has the option '{unknown[0]}'. {hint}")
+    tunables = [_tunable(spec, search, config.protocol) for spec in config.heads]
+    if not any(tunable.space for tunable in tunables):
         raise InputError(
             "There is nothing to search. Name values with --search OPTION=A,B. "
             "The evidential heads' penalty counts only under --protocol converged."
         )
-    return tasks
+    return tunables
 
 
-def _distinct(specs: list[HeadSpec], tasks: list[_Task]) -> list[HeadSpec]:
+def _distinct(specs: list[HeadSpec], tunables: list[_Tunable]) -> list[HeadSpec]:
     """Those whose labels would clash go by the ones that they were given."""
     uses = Counter(spec.label for spec in specs)
     return [
-        spec if uses[spec.label] == 1 else spec.model_copy(update={"name": task.label})
-        for spec, task in zip(specs, tasks, strict=True)
+        spec if uses[spec.label] == 1 else spec.model_copy(update={"name": tunable.label})
+        for spec, tunable in zip(specs, tunables, strict=True)
     ]
 
 
 def _tuned(
-    bench: Bench, task: _Task, label: str, metrics: list[str], per_setting: bool
+    validator: Validator,
+    sets: list[EpisodeSet],
+    tunable: _Tunable,
+    label: str,
+    metrics: list[str],
+    per_setting: bool,
 ) -> tuple[HeadSpec, list[_Search]]:
-    sets, (start, space, _) = bench.plan.episode_sets, task
+    start, space, _ = tunable
     if not space:
         return start, []
     if not per_setting:
         start = start.without(space).with_options(start.options)  # one value for all settings
-        search = _Search(bench, label, start, space, sets, metrics)
+        search = _Search(validator, label, start, space, sets, metrics)
         return start.with_options(search.best()), [search]
-    own, searches = dict(start.per_setting or {}), []
+    own = dict(start.per_setting or {})
+    searches = []
     for episodes in sets:
-        key, there = episodes.setting.name, start.at(*episodes.setting[:2])
-        searches.append(search := _Search(bench, label, there, space, [episodes], metrics))
+        key = episodes.setting.name
+        there = start.at(*episodes.setting[:2])
+        searches.append(search := _Search(validator, label, there, space, [episodes], metrics))
         search.best()
         own[key] = own.get(key, {}) | {k: x for k, x in search.chosen.items() if x is not None}
     return start.model_copy(update={"per_setting": {k: x for k, x in own.items() if x}}), searches
+
+
+def _validator(config: Config, folder: Path | None) -> tuple[Validator, list[EpisodeSet]]:
+    """The first steps of a run, for a config of validation classes."""
+    workers = Workers(executor := Executor(), executor.device(config.device))
+    lineup = line_up(config.heads, wanted_settings(config), config.protocol)
+    steps = build_steps(config.steps)
+    try:
+        inputs = open_inputs(config, lineup.needs)
+    except MissingSplitError as error:
+        raise InputError(
+            f"{error.fact} Tuning needs classes of its own: name them with --val-id, --val-ood "
+            "and, for Prior Networks, --outliers."
+        ) from error
+    draws = draw_episodes(config, inputs)
+    sources = {source.label: source for source in feature_sources(inputs, config)}
+    solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
+    validator = Validator(
+        experiment=experiment_record(config, inputs, draws, steps, workers.device),
+        inputs=inputs,
+        sources=list(sources.values()),
+        features_of=cache(lambda label: sources[label].features(inputs, config, solver, workers)),
+        solver=solver,
+        steps=steps,
+        workers=workers,
+        folder=folder,
+    )
+    return validator, [draw.test for draw in draws]
 
 
 def search_options(
@@ -177,32 +225,31 @@ def search_options(
 ) -> Outcome:
     """`named` overrides `config` for validation, and `folder` keeps the trials."""
     check_metrics(metrics, with_scores=False)
-    for metric in (x for x in metrics if METRICS[x].higher_is_better is None):
-        raise InputError(f"Neither more nor less {metric} is better, so it cannot be tuned for.")
-    tasks = _tasks(config, search)
-    heads = _distinct([task.start for task in tasks], tasks)
-    needs_outliers = any(build_head(spec).needs_outliers for spec in heads)
-    try:
-        plan = make_plan(validation_config(config, named | {"heads": heads}, needs_outliers))
-    except MissingSplitError as error:
+    metrics = [POOLED.get(metric, metric) for metric in metrics]
+    if unranked := [x for x in metrics if METRICS[x].higher_is_better is None]:
         raise InputError(
-            f"{error.fact} Tuning needs classes of its own: name them with --val-id, --val-ood "
-            "and, for Prior Networks, --outliers."
-        ) from error
-    metrics = metrics or [x for x in HEADLINE if plan.inputs.ood or not METRICS[x].is_ood]
-    if not plan.inputs.ood and (lacking := [x for x in metrics if METRICS[x].is_ood]):
+            f"Neither more nor less {unranked[0]} is better, so it cannot be tuned for."
+        )
+    tunables = _tunables(config, search)
+    heads = _distinct([tunable.start for tunable in tunables], tunables)
+    needs_outliers = any(build_head(spec).needs_outliers for spec in heads)
+    validation = validation_config(config, named | {"heads": heads}, needs_outliers)
+    validator, sets = _validator(validation, folder)
+    has_ood = bool(validator.inputs.ood)
+    metrics = metrics or [x for x in HEADLINE if has_ood or not METRICS[x].is_ood]
+    if not has_ood and (lacking := [x for x in metrics if METRICS[x].is_ood]):
         raise InputError(f"{lacking[0]} needs OOD data. Name some with --ood or --val-ood.")
-    tested, bench = tested_sources(config, plan.inputs, named), Bench(plan, folder)
-    stems = _distinct([task.start.without(task.space) for task in tasks], tasks)
+    tested = tested_sources(config, validator.inputs, named)
+    stems = _distinct([tunable.start.without(tunable.space) for tunable in tunables], tunables)
     found = [
-        _tuned(bench, task, stem.label, metrics, per_setting)
-        for task, stem in zip(tasks, stems, strict=True)
+        _tuned(validator, sets, tunable, stem.label, metrics, per_setting)
+        for tunable, stem in zip(tunables, stems, strict=True)
     ]
     rows = [row for _, searches in found for search in searches for row in search.rows()]
-    if bench.n_reused:
-        log.info("%s stored trial(s) were used again.", f"{bench.n_reused:,}")
-    data = listed(data.label for data in plan.inputs.distinct)
-    about = f"Tuned for {listed(metrics)} on {data}, {plan.config.episodes} episodes a setting."
-    best = tuple(_distinct([spec for spec, _ in found], tasks))
+    if validator.n_reused:
+        log.info("%s stored trial(s) were used again.", f"{validator.n_reused:,}")
+    data = listed(data.label for data in validator.inputs.distinct)
+    about = f"Tuned for {listed(metrics)} on {data}, {validation.episodes} episodes a setting."
+    best = tuple(_distinct([spec for spec, _ in found], tunables))
     tuned = located(config.model_copy(update=tested | {"heads": best}))
     return Outcome(tuned, {"id", "ood"} - set(tested), about, metrics, rows)

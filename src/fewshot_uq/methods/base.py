@@ -1,9 +1,9 @@
 """What a head is given, and what it gives back."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -19,6 +19,12 @@ from fewshot_uq.solvers.solver import Solver
 from fewshot_uq.solvers.span import Span
 
 
+def class_means(rows: Tensor, one_hot: Tensor) -> Tensor:
+    """(E, M, D) and (M, N) -> (E, N, D)."""
+    shares = (one_hot / one_hot.sum(0)).T
+    return combinations(shares.expand(len(rows), -1, -1), rows)
+
+
 @dataclass(frozen=True)
 class Task:
     """The support sets of E episodes, with M images of D features each."""
@@ -29,6 +35,7 @@ class Task:
     outliers: Tensor | None = None  # (E, any, D): OOD training data, for a head that asks for it
     solver: Solver = field(default_factory=Solver)
     base_mean: Tensor | None = None  # (D,): of the base classes' features, if a transform needs it
+    may_assume_balance: bool = True  # of the queries' classes. A user's own images have none.
 
     @unlocked_cached_property
     def span(self) -> Span:
@@ -41,8 +48,7 @@ class Task:
 
     def class_means(self, rows: Tensor) -> Tensor:
         """(E, M, D) -> (E, N, D), for the support set or anything made from it."""
-        shares = (self.one_hot / self.one_hot.sum(0)).T
-        return combinations(shares.expand(len(rows), -1, -1), rows)
+        return class_means(rows, self.one_hot)
 
     def problem(self, objective: Objective, span: Span | None = None) -> Problem:
         return Problem(span or self.span, self.labels, self.n_way, objective)
@@ -68,7 +74,8 @@ class Prediction:
     def from_alpha(cls, alpha: Tensor, converged: Tensor | None = None) -> Self:
         """With every measure of a Dirichlet as a score."""
         alpha = widened(alpha)
-        largest, total = measures.max_alpha(alpha), measures.alpha0(alpha)
+        largest = measures.max_alpha(alpha)
+        total = measures.alpha0(alpha)
         entropy, distributional, differential = entropies(alpha)
         certainty = {"max_alpha": largest, "alpha0": total, "max_prob": largest / total}
         uncertainty = {
@@ -104,15 +111,22 @@ class Prediction:
         return replace(self, **changed)
 
     @classmethod
-    def joined(cls, parts: Sequence["Prediction"]) -> Self:
-        """The images of one after another's, with their probabilities and scores."""
-        certainty, uncertainty = (
-            {name: torch.cat([x[name] for x in scores], 1) for name in scores[0]}
-            for scores in ([x.certainty for x in parts], [x.uncertainty for x in parts])
+    def joined(cls, parts: Sequence["Prediction"], axis: int = 1) -> Self:
+        """The images of one after another's, or along axis 0 their episodes."""
+
+        def whole(tensors: list[Any]) -> Any:
+            return None if tensors[0] is None else torch.cat(tensors, axis)
+
+        def by_name(scores: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+            return {name: whole([part[name] for part in scores]) for name in scores[0]}
+
+        return cls(
+            probabilities=whole([part.probabilities for part in parts]),
+            certainty=by_name([part.certainty for part in parts]),
+            uncertainty=by_name([part.uncertainty for part in parts]),
+            alpha=whole([part.alpha for part in parts]),
+            converged=whole([part.converged for part in parts]) if axis == 0 else None,
         )
-        alphas = [x.alpha for x in parts if x.alpha is not None]
-        probabilities = torch.cat([x.probabilities for x in parts], 1)
-        return cls(probabilities, certainty, uncertainty, torch.cat(alphas, 1) if alphas else None)
 
     def of_images(self, images: Tensor | slice) -> Self:
         """The same ones in every episode, or with a tensor (E, any) each episode's own."""
@@ -138,6 +152,32 @@ Predictor = Callable[[Tensor], Prediction]
 Transform = Literal["none", "unit", "center", "center-unit", "base-center", "base-center-unit"]
 
 
+class _Normalisation(NamedTuple):
+    origin: Literal["support", "base"] | None  # whose mean is subtracted
+    to_unit_length: bool
+
+
+_TRANSFORMS: dict[Transform, _Normalisation] = {
+    "none": _Normalisation(None, False),
+    "unit": _Normalisation(None, True),
+    "center": _Normalisation("support", False),
+    "center-unit": _Normalisation("support", True),
+    "base-center": _Normalisation("base", False),
+    "base-center-unit": _Normalisation("base", True),
+}
+
+
+class Needs(NamedTuple):
+    """What a head must be given beyond the support set's features."""
+
+    outliers: bool = False
+    base: bool = False
+
+    @classmethod
+    def of_any(cls, heads: Iterable["Head"]) -> Self:
+        return cls(*map(any, zip(*(head.needs for head in heads), strict=True)))
+
+
 def unit_length(features: Tensor) -> Tensor:
     return torch.nn.functional.normalize(features, dim=-1)
 
@@ -154,8 +194,9 @@ class Head(Options):
     transform: Transform = "none"
 
     @property
-    def needs_base(self) -> bool:
-        return self.transform.startswith("base")
+    def needs(self) -> Needs:
+        centers_on_base = _TRANSFORMS[self.transform].origin == "base"
+        return Needs(outliers=self.needs_outliers, base=centers_on_base)
 
     @abstractmethod
     def fit(self, task: Task) -> Predictor:
@@ -168,12 +209,13 @@ class Head(Options):
         """`fit`, behind the feature transform."""
         if self.transform == "none":
             return self.fit(task)
-        mean = task.base_mean if self.needs_base else task.support.mean(1, keepdim=True)
+        origin, to_unit_length = _TRANSFORMS[self.transform]
+        mean = task.base_mean if origin == "base" else task.support.mean(1, keepdim=True)
         assert mean is not None
 
         def transformed(features: Tensor) -> Tensor:
-            features = features - mean if "center" in self.transform else features
-            return unit_length(features) if "unit" in self.transform else features
+            features = features - mean if origin else features
+            return unit_length(features) if to_unit_length else features
 
         outliers = None if task.outliers is None else transformed(task.outliers)
         predict = self.fit(replace(task, support=transformed(task.support), outliers=outliers))

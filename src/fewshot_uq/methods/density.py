@@ -13,7 +13,8 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fewshot_uq.compiled.products import combinations, inner_products
-from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.methods.base import Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.methods.scaling import Scale, ScaledHead
 
 
 def embedded(features: Tensor, power: float) -> Tensor:
@@ -25,7 +26,13 @@ def embedded(features: Tensor, power: float) -> Tensor:
     return tamed.div_(tamed.norm(dim=-1, keepdim=True).clamp_min(1e-30))
 
 
-class Density(Head):
+def _by_shots(one_hot: Tensor) -> float:
+    """With more shots the regression shrinks its outputs less, so they need less scaling."""
+    size, n_way = one_hot.shape
+    return (size / n_way) ** -0.25
+
+
+class Density(ScaledHead):
     """Class shares from kernel ridge, and evidence from closeness to the support set."""
 
     search_space: ClassVar = {
@@ -37,21 +44,29 @@ class Density(Head):
 
     power: Annotated[float, Field(gt=0, le=2)] = 0.75
     ridge: PositiveFloat = 1.0
-    scale: PositiveFloat = 22.0  # from regression outputs to logits, at one shot
+    scale: Scale = 22.0  # from regression outputs to logits, at one shot
     sharpness: PositiveFloat = 0.5  # how fast evidence falls with distance
     budget: PositiveFloat = 1000.0  # the total evidence at a class's mean
 
-    def fit(self, task: Task) -> Predictor:
-        support, n_way = embedded(task.support, self.power), task.n_way
-        n_shot, one_hot = len(task.labels) / n_way, task.one_hot.expand(len(support), -1, -1)
+    def _regression(self, support: Tensor, one_hot: Tensor) -> Tensor:
+        """Weights (E, N, D)."""
         gram = widened(inner_products(support, support))
         gram.diagonal(dim1=1, dim2=2).add_(self.ridge)
-        coefficients = torch.cholesky_solve(
-            widened(one_hot) - 1 / n_way, torch.linalg.cholesky_ex(gram).L
-        )
-        # With more shots the regression shrinks its outputs less, so they need less scaling.
-        weights = combinations(coefficients.mT.to(support), support) * (self.scale * n_shot**-0.25)
-        directions = torch.cat([weights, unit_length(combinations(one_hot.mT, support))], 1)
+        targets = widened(one_hot).expand(len(support), -1, -1) - 1 / one_hot.shape[1]
+        coefficients = torch.cholesky_solve(targets, torch.linalg.cholesky_ex(gram).L)
+        return combinations(coefficients.mT.to(support), support)
+
+    def _outputs(self, support: Tensor, one_hot: Tensor, images: Tensor) -> Tensor:
+        return inner_products(self._regression(support, one_hot), images).mT * _by_shots(one_hot)
+
+    def fit(self, task: Task) -> Predictor:
+        support = embedded(task.support, self.power)
+        n_way = task.n_way
+        scale = self.scale_for(self._outputs, support, task.one_hot)
+        scale = scale * _by_shots(task.one_hot)
+        weights = (self._regression(support, task.one_hot) * scale).to(support)
+        sums = combinations(task.one_hot.T.expand(len(support), -1, -1), support)
+        directions = torch.cat([weights, unit_length(sums)], 1)
 
         def predict(query: Tensor) -> Prediction:
             logits, correlations = widened(

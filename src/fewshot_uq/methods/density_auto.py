@@ -16,10 +16,11 @@ from torch import Tensor
 from fewshot_uq.compiled.products import inner_products
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
 from fewshot_uq.methods.density import embedded
+from fewshot_uq.methods.scaling import likeliest_factor
 
 _MEANS_WEIGHT = 2  # in the scatter, each class mean counts as this many images
 _CONTRAST = 0.5  # the most that the distance to the other classes offsets that to the nearest
-_FOLDS, _NEWTON_STEPS = 10, 6
+_FOLDS = 10
 _USUAL_JITTER, _USUAL_PAIRS = 0.1, 2  # a prior for the jitter, and its weight
 _GUESS, _GUESS_WEIGHT = 6.0, 10.0  # of the logits' scale; the weight is its log's precision
 _TINY = 1e-9
@@ -87,19 +88,6 @@ def _held_out_scores(gram: Tensor, one_hot: Tensor, ridge: Tensor, folds: int) -
     return scores
 
 
-def _likeliest_factor(logits: Tensor, one_hot: Tensor) -> Tensor:
-    """(E, 1, 1): for the logits (E, M, N), under a log-normal prior around 1. By Fisher scoring."""
-    log_factor = torch.zeros_like(logits[:, :1, :1])
-    for _ in range(_NEWTON_STEPS):
-        scaled = logits * log_factor.exp()
-        shares = scaled.softmax(2)
-        scaled = scaled - (shares * scaled).sum(2, keepdim=True)
-        slope = (one_hot * scaled).sum((1, 2), keepdim=True) - _GUESS_WEIGHT * log_factor
-        curvature = (shares * scaled.square()).sum((1, 2), keepdim=True) + _GUESS_WEIGHT
-        log_factor = log_factor + (slope / curvature).clamp(-0.5, 0.5)
-    return log_factor.exp()
-
-
 class DensityAuto(Head):
     """As density, but with its scales taken from each support set."""
 
@@ -120,7 +108,7 @@ class DensityAuto(Head):
         scale = _GUESS / (spread**0.85 * jitter**0.6)  # all there is to go by at one shot
         if (folds := min(_FOLDS, -(-len(one_hot) // task.n_way))) > 1:
             held_out = _held_out_scores(gram, one_hot, ridge, folds)
-            scale = scale * _likeliest_factor(scale * held_out, one_hot)
+            scale = scale * likeliest_factor(scale * held_out, one_hot, _GUESS_WEIGHT)
 
         # Where all images look alike, distance from the lot says less than from one class.
         contrast = _CONTRAST * (1 - spread).clamp_min(0) * fit.trust

@@ -1,6 +1,7 @@
 """What the methods share whose logits become a Dirichlet's evidence."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import ClassVar, Literal
 
 import torch
@@ -9,12 +10,17 @@ from torch import Tensor
 
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
 from fewshot_uq.methods.network import DirichletNetwork
-from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.solvers.problem import Objective
 
 PENALTIES = [1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3]
 Evidence = Literal["softplus", "exp", "relu"]
 _LARGEST_EXPONENT = 25  # while fitting, so that a line search's wildest trial stays finite
+ACTIVATIONS: dict[Evidence, Callable[[Tensor], Tensor]] = {
+    "softplus": lambda logits: torch.nn.functional.softplus(logits, 1, 50),
+    "exp": torch.exp,
+    # torch.relu has slope 0 at 0, where the head starts, so it would never move.
+    "relu": lambda logits: logits.where(~(logits < 0), 0),
+}
 
 
 def capped(logits: Tensor) -> Tensor:
@@ -37,30 +43,19 @@ class EvidentialHead(Head):
 
     def objective(self, n_way: int, n_shot: int) -> Objective:
         head = self.for_setting(n_way, n_shot)
+        return Objective(head.loss_of_logits, (id(self), repr(head)))
 
-        def per_row(logits: Tensor, labels: Tensor, kl_weight: float) -> Tensor:
-            alpha = head.concentration(capped(logits) if self.evidence == "exp" else logits)
-            row_labels = labels.expand(alpha.shape[:-1]).flatten()
-            losses = head.loss(alpha.flatten(0, -2), row_labels, kl_weight)
-            if not isinstance(losses, Tensor) or losses.shape != row_labels.shape:
-                raise InputError(
-                    f"The loss '{type(self).__name__}' must return one value for each row of "
-                    "alpha, shape (rows,). Do not take the mean."
-                )
-            return losses.view(alpha.shape[:-1])
-
-        return Objective(per_row, (id(self), repr(head)))
+    def loss_of_logits(self, logits: Tensor, labels: Tensor, kl_weight: float) -> Tensor:
+        """(..., M, N) and (M,) -> (..., M)."""
+        alpha = self.concentration(capped(logits) if self.evidence == "exp" else logits)
+        row_labels = labels.expand(alpha.shape[:-1]).flatten()
+        return self.loss(alpha.flatten(0, -2), row_labels, kl_weight).view(alpha.shape[:-1])
 
     def prior(self) -> float:
         return 1  # an integer is compiled in, and the gamma family is cheaper from 1 on
 
     def concentration(self, logits: Tensor) -> Tensor:
-        if self.evidence == "softplus":
-            return torch.nn.functional.softplus(logits, 1, 50) + self.prior()
-        if self.evidence == "exp":
-            return logits.exp() + self.prior()
-        # torch.relu has slope 0 at 0, where the head starts, so it would never move.
-        return logits.where(~(logits < 0), 0) + self.prior()
+        return ACTIVATIONS[self.evidence](logits) + self.prior()
 
     def fit(self, task: Task) -> Predictor:
         setting = task.n_way, len(task.labels) // task.n_way

@@ -12,7 +12,8 @@ from fewshot_uq.methods.protonet import squared_distances
 class PTMAP(Head):
     """Power transform and optimal transport (Hu et al. 2021), as in easyfsl. Transductive.
 
-    It gives every class an equal share of the images, whatever their true shares are.
+    In a benchmark it gives every class an equal share of the images, as published, whatever
+    their true shares are. Elsewhere each image is assigned by itself.
     """
 
     transductive: ClassVar[bool] = True
@@ -33,16 +34,22 @@ class PTMAP(Head):
     def fit(self, task: Task) -> Predictor:
         one_hot = task.one_hot.T.expand(len(task.support), -1, -1)
 
+        def assigned(means: Tensor, query: Tensor) -> Tensor:
+            """(E, N, Q)."""
+            logits = -self.scale * squared_distances(means, query)
+            return balanced(logits) if task.may_assume_balance else logits.softmax(1)
+
         def predict(query: Tensor) -> Prediction:
             support, query = ((x.relu() + 1e-6) ** self.power for x in (task.support, query))
             origin = support.mean(1, keepdim=True)  # or an offset would cancel digits
             support, query = support - origin, query - origin
-            means, sums = task.class_means(support), combinations(one_hot, support)
-            plan = balanced(-self.scale * squared_distances(means, query))
+            means = task.class_means(support)
+            sums = combinations(one_hot, support)
+            plan = assigned(means, query)
             for _ in range(self.steps):
                 counts = (one_hot.sum(2) + plan.sum(2)).to(means)[..., None]
                 means = means.lerp((sums + combinations(plan.to(query), query)) / counts, self.rate)
-                plan = balanced(-self.scale * squared_distances(means, query))
+                plan = assigned(means, query)
             return Prediction.from_probabilities((plan / plan.sum(1, keepdim=True)).mT)
 
         return predict

@@ -24,7 +24,7 @@ from fewshot_uq.methods.pt_map import PTMAP
 from fewshot_uq.methods.redl import REDL, REDLNetwork, ReEDL, ReEDLNetwork
 from fewshot_uq.methods.tim import TIM
 from fewshot_uq.runtime.errors import InputError, unknown
-from fewshot_uq.runtime.plugins import definition, load_object, source_digest
+from fewshot_uq.runtime.plugins import definition, load_object, whole_source_digest
 
 ENTRY_POINT_GROUP = "fewshot_uq.heads"
 
@@ -92,13 +92,16 @@ def is_built_in(head: Head) -> bool:
     return any(type(head) is method.head for method in METHODS.values())
 
 
-def code_facts(head: Head) -> dict[str, Any]:
-    """What tells one version of a head's code from another."""
-    if not is_built_in(head):
-        code = definition(type(head).function) if isinstance(head, CustomLoss) else type(head)
-        return {"code": source_digest(code)}
-    revision = next(method.revision for method in METHODS.values() if method.head is type(head))
-    return {"code": None} | ({"revision": revision} if revision > 1 else {})
+def revision_of(head: Head) -> int:
+    return next((method.revision for method in METHODS.values() if method.head is type(head)), 1)
+
+
+def code_digest(head: Head) -> str | None:
+    """Of a plug-in's source."""
+    if is_built_in(head):
+        return None
+    code = definition(type(head).function) if isinstance(head, CustomLoss) else type(head)
+    return whole_source_digest(code)
 
 
 def class_of(spec: HeadSpec) -> type[Head]:

@@ -39,18 +39,20 @@ class TIM(Head):
     marginal_weight: NonNegativeFloat = 1.0  # of the entropy of the queries' mean answer
     conditional_weight: NonNegativeFloat = 0.1  # of the mean entropy of their answers
 
-    def _slopes(self, logits: Tensor, one_hot: Tensor) -> Tensor:
+    def _slopes(self, logits: Tensor, one_hot: Tensor, marginal_weight: float) -> Tensor:
         """The loss's gradient in the logits (E, N, M + Q). `one_hot` is (N, M)."""
-        size, logs = one_hot.shape[1], logits.log_softmax(1)
+        size = one_hot.shape[1]
+        logs = logits.log_softmax(1)
         support, query = logs.exp().split([size, logits.shape[2] - size], 2)
         marginal = query.mean(2, keepdim=True).clamp_min(torch.finfo(query.dtype).tiny).log()
-        costs = self.marginal_weight * marginal - self.conditional_weight * logs[..., size:]
+        costs = marginal_weight * marginal - self.conditional_weight * logs[..., size:]
         costs -= (query * costs).sum(1, keepdim=True)
         parts = (support - one_hot) * (self.support_weight / size), query * costs / query.shape[2]
         return torch.cat(parts, 2)
 
     def fit(self, task: Task) -> Predictor:
         one_hot = task.one_hot.T
+        marginal_weight = self.marginal_weight if task.may_assume_balance else 0.0
 
         def predict(query: Tensor) -> Prediction:
             rows = unit_length(torch.cat([task.support, query], 1))
@@ -59,7 +61,8 @@ class TIM(Head):
             for _ in range(self.steps):
                 lengths = means.norm(dim=-1, keepdim=True).clamp_min(1e-12)
                 cosines = inner_products(means, rows) / lengths
-                slopes = self._slopes(self.scale * cosines, one_hot) * (self.scale / lengths)
+                slopes = self._slopes(self.scale * cosines, one_hot, marginal_weight)
+                slopes = slopes * (self.scale / lengths)
                 along = (slopes * cosines).sum(2, keepdim=True) / lengths
                 means.grad = combinations(slopes, rows).addcmul_(along, means, value=-1)
                 optimizer.step()

@@ -1,58 +1,69 @@
-"""Fitting a plug-in to a tiny task, so that its faults show before the long work starts."""
+"""Fitting a plug-in to a tiny task, which shows its faults and how it must be run."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task
+from fewshot_uq.methods.evidential import EvidentialHead
+from fewshot_uq.methods.registry import is_built_in
+from fewshot_uq.methods.tasks import TaskBuilder
 from fewshot_uq.runtime.errors import InputError, first_line, listed
-from fewshot_uq.runtime.probes import outline
+from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.solver import Solver
 
-
-class Trial(NamedTuple):
-    probe: list[float] | None  # the outline of its answers, unless it drew random numbers
-    uses_other_images: bool  # without saying that it is transductive
+_IMAGES, _COMPARED = 150, slice(40, 100)  # a trial's, and those whose answers are compared
+_REPEATS = 8  # to learn how far a random head's answers scatter
 
 
-def _uses_other_images(predict: Predictor, like: Tensor) -> bool:
-    """Whether some images get other answers among fewer and very different ones, beyond noise."""
-    images = torch.rand(len(like), 150, like.shape[2], generator=torch.Generator().manual_seed(1))
-    others = 5 * images[:, -20:] ** 8 - 1
+@dataclass(frozen=True)
+class TriedHead:
+    """A head, with what it declares or else a trial has shown of it."""
 
-    def answers(given: Tensor, part: slice) -> list[Tensor]:
-        found = predict(given.clone()).of_images(part)
-        return [found.probabilities, *found.signed_scores().values()]
+    head: Head
+    transductive: bool = False
+    mixes_episodes: bool = False
+    is_random: bool = False
+    ignores_seeds: bool = False  # it is random, and has a generator of its own
 
-    first, *repeats = (answers(images, slice(40, 100)) for _ in range(9))
-    apart = answers(torch.cat([others, images[:, 40:100]], 1), slice(20, None))
-    return any(
-        (a - b).abs().mean()
-        > 4 * max((a - x).abs().mean() for x in same) + 1e-3 * a.std() + 1e-6 * a.abs().mean()
-        for a, b, *same in zip(first, apart, *repeats, strict=True)
-    )
+    @property
+    def fits_with_own_code(self) -> bool:
+        """Whether the user wrote `fit`, and not only a loss."""
+        return not is_built_in(self.head) and type(self.head).fit is not EvidentialHead.fit
+
+    def fit(self, task: Task) -> Predictor:
+        if not self.fits_with_own_code:
+            return self.head.fit_transformed(task)
+        if not self.mixes_episodes:
+            return self.head.fit_transformed(_copied(task, slice(None)))
+        episodes = [slice(n, n + 1) for n in range(len(task.support))]
+        predictors = [self.head.fit_transformed(_copied(task, one)) for one in episodes]
+
+        def predict(query: Tensor) -> Prediction:
+            pairs = zip(predictors, episodes, strict=True)
+            return Prediction.joined([own(query[one]) for own, one in pairs], axis=0)
+
+        return predict
 
 
-def try_out(head: Head, name: str, width: int) -> Trial:
-    random_state = torch.get_rng_state()
-    features = torch.rand(2, 13, width, generator=torch.Generator().manual_seed(0))
-    labels = torch.arange(3).repeat_interleave(2)
-    solver = Solver("converged", prefers_kernel=False)  # nothing is compiled for a trial
-    task = Task(
-        features[:, :6].clone(), labels, 3, features[:, 7:].clone(), solver, features.mean((0, 1))
-    )
-    try:
-        with torch.no_grad():
-            prediction = (predict := head.fit_transformed(task))(features[:, 6:])
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(f"The head '{name}' fails on a trial task: {first_line(error)}") from error
+def _copied(task: Task, episodes: slice) -> Task:
+    """A plug-in may write into what the other heads read."""
+    outliers = None if task.outliers is None else task.outliers[episodes]
+    part = replace(task, support=task.support[episodes], outliers=outliers)
+    copies: Any = {key: x.clone() for key, x in vars(part).items() if isinstance(x, Tensor)}
+    return replace(part, **copies)
+
+
+def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, ...]) -> None:
     if not isinstance(prediction, Prediction):
         raise InputError(f"The head '{name}': fit must return a function that gives a Prediction.")
-    scores, probabilities = prediction.signed_scores(), prediction.probabilities
-    if probabilities.shape != (2, 7, 3) or any(score.shape != (2, 7) for score in scores.values()):
+    probabilities = prediction.probabilities
+    scores = prediction.signed_scores()
+    if probabilities.shape != shape or any(score.shape != shape[:2] for score in scores.values()):
         raise InputError(f"The head '{name}' must give probabilities (E, Q, N) and scores (E, Q).")
     if (probabilities < 0).any() or ((probabilities.sum(-1) - 1).abs() > 1e-3).any():
         raise InputError(f"The head '{name}' gives probabilities below 0, or that do not sum to 1.")
@@ -61,9 +72,66 @@ def try_out(head: Head, name: str, width: int) -> Trial:
             f"The head '{name}' must set confidence_score and ood_score to scores that it gives: "
             f"{listed(scores) or 'none so far'}."
         )
-    outputs = (x.detach().numpy() for x in (probabilities, *scores.values()))
-    probe = [x for output in outputs for x in outline(output)]
-    is_random = not torch.get_rng_state().equal(random_state)
-    with torch.no_grad():
-        is_undeclared = not head.transductive and _uses_other_images(predict, features)
-    return Trial(None if is_random else probe, is_undeclared)
+
+
+def _trial(head: Head, name: str, labels: np.ndarray, width: int) -> Callable[..., list[Tensor]]:
+    """A function that gives some answers of the first of two episodes, in varied company."""
+    size = 2 * len(labels) + _IMAGES
+    usual = torch.rand(2 * size, width, generator=torch.Generator().manual_seed(0))
+    features = torch.cat([usual, 5 * usual**8 - 1])  # ordinary rows, then very different ones
+    solver = Solver(prefers_kernel=False)  # nothing is compiled for a trial
+    tasks = TaskBuilder(features, solver, base_mean=usual.mean(0))
+
+    def answers(other_images: bool = False, other_episode: bool = False) -> list[Tensor]:
+        rows = np.arange(2 * size).reshape(2, size)
+        if other_episode:
+            rows[1] += len(usual)
+        support, outliers, images = np.split(rows, [len(labels), 2 * len(labels)], axis=1)
+        compared = _COMPARED
+        if other_images:
+            images = np.hstack([images[:, :20] + len(usual), images[:, _COMPARED]])
+            compared = slice(20, None)
+        try:
+            with torch.no_grad():
+                predict = TriedHead(head).fit(tasks.task(support, labels, outliers))
+                prediction = predict(tasks.take(images))
+        except InputError:
+            raise
+        except Exception as error:
+            raise InputError(
+                f"The head '{name}' fails on a trial task: {first_line(error)}"
+            ) from error
+        _check_prediction(prediction, head, name, (*images.shape, int(labels.max()) + 1))
+        found = prediction.of_images(compared)
+        return [x[0].nan_to_num() for x in (found.probabilities, *found.signed_scores().values())]
+
+    return answers
+
+
+def _differ(first: list[Tensor], second: list[Tensor], *repeats: list[Tensor]) -> bool:
+    """By more than rounding does, and than `repeats` of the first do."""
+    for ours, theirs, *same in zip(first, second, *repeats, strict=True):
+        noise = max(((ours - x).abs().mean() for x in same), default=0)
+        rounding = 1e-3 * ours.std() + 1e-6 * ours.abs().mean()
+        if (ours - theirs).abs().mean() > 4 * noise + rounding:
+            return True
+    return False
+
+
+def try_out(head: Head, name: str, labels: np.ndarray, width: int) -> TriedHead:
+    """On support sets with these `labels` (M,), so that faults show now and not hours later."""
+    head.check_ways(int(labels.max()) + 1)
+    declared = TriedHead(head, head.transductive)
+    if not declared.fits_with_own_code:
+        return declared
+    answers = _trial(head, name, labels, width)
+    with seeded_alone():
+        first = answers()
+        is_random = _differ(first, answers())
+        repeats = [answers() for _ in range(_REPEATS if is_random else 0)]
+        uses_other_images = _differ(first, answers(other_images=True), *repeats)
+        mixes_episodes = _differ(first, answers(other_episode=True), *repeats)
+    with seeded_alone():
+        ignores_seeds = is_random and _differ(first, answers())
+    transductive = head.transductive or uses_other_images
+    return TriedHead(head, transductive, mixes_episodes, is_random, ignores_seeds)

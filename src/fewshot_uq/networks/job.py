@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import PurePath
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -13,11 +14,11 @@ from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.config.specs import MethodSpec
 from fewshot_uq.methods.custom import OwnLossNetwork
 from fewshot_uq.methods.network import InNetwork
-from fewshot_uq.methods.registry import build_in_network, code_facts
+from fewshot_uq.methods.registry import build_in_network
 from fewshot_uq.networks.data import Data
 from fewshot_uq.results import networks as stored
 from fewshot_uq.runtime.plugins import definition, load_object, source_digest
-from fewshot_uq.runtime.probes import rounded_outline
+from fewshot_uq.runtime.probes import outline, rounded_outline
 from fewshot_uq.steps import Step, build_steps
 from fewshot_uq.training.history import Limits
 from fewshot_uq.training.loop import seeded
@@ -30,10 +31,22 @@ def own_model(architecture: Architecture) -> stored.OwnModel | None:
     """None for a built-in network."""
     if not is_code(architecture.name):
         return None
-    with seeded(torch.device("cpu"), "probe"), torch.no_grad():
-        outputs = architecture.build(3).eval()(torch.rand(4, *architecture.shape))
-    code = source_digest(definition(load_object(architecture.name)))
-    return stored.OwnModel(code=code, outputs=rounded_outline(outputs.numpy()))
+    with seeded(torch.device("cpu"), "probe"):
+        network = architecture.build(3)
+        inputs = torch.rand(4, *architecture.shape)
+        outputs = network.eval()(inputs).detach().numpy()
+        in_training = network.train()(inputs)
+        in_training.square().sum().backward()
+    gradients = torch.cat([x.grad.flatten() for x in network.parameters() if x.grad is not None])
+    return stored.OwnModel(
+        code=source_digest(definition(load_object(architecture.name))),
+        outputs=rounded_outline(outputs),
+        probes=[
+            y
+            for x in (outputs, in_training.detach().numpy(), gradients.numpy())
+            for y in outline(x)
+        ],
+    )
 
 
 def architecture_of(config: NetworkConfig, data: Data) -> Architecture:
@@ -47,6 +60,7 @@ class Job:
     spec: MethodSpec
     seed: int
     model: stored.OwnModel | None = None  # if the network is the user's
+    earlier: stored.Training | None = None  # as the folder records this method
 
     @property
     def key(self) -> stored.Key:
@@ -110,12 +124,19 @@ class Job:
             spread=self.data.spread,
             decay_at=decay_at,
             decay=config.decay if decay_at else None,
-            model=self.model,
+            model=self.model
+            and self.model.or_earlier(self.earlier.model if self.earlier else None),
         )
         if isinstance(method, OwnLossNetwork):
             training.method = f"<{type(method.head).__name__}>"  # never a published method's name
-            values = method.probe(len(self.data.classes))
-            training.loss = code_facts(method.head) | {"values": values}
+            n_classes = len(self.data.classes)
+            halfway = method.probe(n_classes, method.annealing_epochs / 2)
+            stages = (method.probe(n_classes, x) for x in range(method.annealing_epochs + 1))
+            training.loss = stored.OwnLoss(
+                code=source_digest(definition(type(method.head).function)),
+                values=rounded_outline(halfway[:, 0]),
+                probes=[x for stage in stages for x in outline(np.arcsinh(np.nan_to_num(stage)))],
+            ).or_earlier(self.earlier.loss if self.earlier else None)
         return training
 
     def _testing(self) -> stored.Testing:

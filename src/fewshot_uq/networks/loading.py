@@ -63,7 +63,7 @@ class ImageFormat:
     def stored(cls, train: dict[str, Any]) -> Self:
         """From a folder's facts on the training data."""
         channels, size, _ = train["shape"]
-        return cls.of(size, train["resolution"], train.get("grey", channels == 1), channels == 1)
+        return cls.of(size, train["resolution"], train["grey"], channels == 1)
 
     def pixels(self, image: Image.Image, invert: bool, resampling: str) -> np.ndarray:
         """(C, S, S): the central square."""

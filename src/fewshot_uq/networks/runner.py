@@ -25,6 +25,7 @@ from fewshot_uq.results.store import NETWORKS, check_usable, locked
 from fewshot_uq.runtime.devices import choose_device, environment
 from fewshot_uq.runtime.errors import InputError, suggestion
 from fewshot_uq.runtime.files import replacing
+from fewshot_uq.runtime.outputs import refuse_writing_into
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.steps import build_steps
 from fewshot_uq.steps.conformal import Conformal
@@ -55,12 +56,14 @@ def _check(config: NetworkConfig) -> bool:
     return bool(in_need)
 
 
-def _jobs(config: NetworkConfig) -> list[Job]:
+def _jobs(config: NetworkConfig, out: Path) -> list[Job]:
     needs_outliers = _check(config)
     data_sets = list(map(three_gaussians, config.gaussians)) or load_data(config, needs_outliers)
     model = own_model(architecture_of(config, data_sets[0]))
+    known = stored.NetworkRecord.read(out / NETWORKS.record)
+    earlier = {(row.data, row.method): row.training for row in known.rows} if known else {}
     return [
-        Job(config, data, spec, config.seed + count, model)
+        Job(config, data, spec, config.seed + count, model, earlier.get((data.title, spec.label)))
         for spec in config.methods
         for data in data_sets
         for count in range(config.setting_of(spec, "seeds"))
@@ -111,7 +114,8 @@ def _work(
 def run_experiment(config: NetworkConfig, out: Path) -> None:
     check_usable(out, NETWORKS)
     device = choose_device(config.device)
-    jobs = _jobs(located(config))
+    refuse_writing_into(out, config.input_paths())
+    jobs = _jobs(located(config), out)
     # What cannot be split, built or continued fails here, before any training.
     jobs[0].data.split(config.validation_share, config.seed)
     with torch.random.fork_rng([]):

@@ -12,6 +12,7 @@ from fewshot_uq.dirichlet.losses import OOD_LABEL
 from fewshot_uq.networks.data import Draw, unit_pixels
 from fewshot_uq.networks.job import Job
 from fewshot_uq.training.augmentation import augmented
+from fewshot_uq.training.checkpoint import About
 from fewshot_uq.training.loop import Trainer, batches_of, decayed, seeded
 
 
@@ -31,11 +32,7 @@ class JobTrainer(Trainer):
             limits=job.row.limits,
             seed=job.seed,
             device=device,
-            about={
-                "classes": list(job.data.classes),
-                "input_shape": list(job.data.train.shape[1:]),
-                "training": training.as_json(),
-            },
+            about=About(list(job.data.classes), list(job.data.train.shape[1:]), training.as_json()),
         )
 
     @cached_property

@@ -13,6 +13,7 @@ from fewshot_uq.pretraining.data import Images
 from fewshot_uq.pretraining.objectives import OBJECTIVES, Classification, Episodic, memory_format
 from fewshot_uq.pretraining.validation import judged, validation_episodes
 from fewshot_uq.training.augmentation import augmented
+from fewshot_uq.training.checkpoint import About
 from fewshot_uq.training.history import Epoch, Limits
 from fewshot_uq.training.loop import Trainer, decayed, seeded
 from fewshot_uq.training.processes import Processes
@@ -71,11 +72,7 @@ class BackboneTrainer(Trainer):
             if config.optimizer == "sgd"
             else torch.optim.Adam(*given, weight_decay=config.weight_decay)
         )
-        about = {
-            "classes": record.classes,
-            "input_shape": [3, self.size, self.size],
-            "training": record.recipe.as_json(),
-        }
+        about = About(record.classes, [3, self.size, self.size], record.recipe.as_json())
         limits = limits_of(config)
         super().__init__(
             config.network, network, optimizer, limits, config.seed, device, about, processes

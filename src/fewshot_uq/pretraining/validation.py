@@ -4,7 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, Task
+from fewshot_uq.methods.base import Head
+from fewshot_uq.methods.tasks import TaskBuilder
 from fewshot_uq.metrics.calibration import accuracy, negative_log_likelihood
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.sampling.episode_set import EpisodeSet
@@ -26,19 +27,15 @@ def validation_episodes(layout: Layout) -> list[EpisodeSet]:
 
 def judged(features: Tensor, sets: list[EpisodeSet], head: Head) -> tuple[float, float]:
     """The mean loss and accuracy over all the episodes, from features (n, D)."""
+    tasks = TaskBuilder(features)
     found = []
     for episodes in sets:
-        n_way, n_shot, n_query = episodes.setting
-        classes = torch.arange(n_way, device=features.device)
-        labels = classes.repeat_interleave(n_query)
+        n_way, _, n_query = episodes.setting
+        labels = torch.arange(n_way, device=features.device).repeat_interleave(n_query)
         for start in range(0, episodes.count, _EPISODES_AT_ONCE):
             drawn = episodes.take(range(start, start + _EPISODES_AT_ONCE))
-            support, query = (
-                features[torch.from_numpy(x).flatten(1).to(classes)]
-                for x in (drawn.support, drawn.query)
-            )
-            predict = head.fit(Task(support, classes.repeat_interleave(n_shot), n_way))
-            answers = predict(query).probabilities.clamp_min(1e-30)
+            predict = head.fit(tasks.task(drawn.support))
+            answers = predict(tasks.take(drawn.query)).probabilities.clamp_min(1e-30)
             found.append(
                 [float(f(answers, labels).mean()) for f in (negative_log_likelihood, accuracy)]
             )

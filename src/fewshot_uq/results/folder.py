@@ -1,39 +1,59 @@
 """Claiming a results folder for a run, and closing it with a summary."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from fewshot_uq.config.options import Options
-from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.results import store
-from fewshot_uq.results.pieces import Cell, Piece, missing_episodes
+from fewshot_uq.results.pieces import Cell, missing_episodes
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.store import EPISODES, locked
-from fewshot_uq.results.summary import cell_rows, summarise
+from fewshot_uq.results.summary import summarise
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import write_text
 from fewshot_uq.runtime.outputs import DISJOINT_FOLDER
 from fewshot_uq.runtime.progress import log
 
 
-def claim(folder: Path, provenance: Provenance, config: Options) -> None:
-    """Record a run in the folder, unless that holds a different experiment."""
+def refuse_other_experiment(folder: Path, differences: Iterable[str]) -> None:
+    if found := list(differences):
+        raise InputError(
+            f"{folder} holds a different experiment: {'; '.join(found[:4])}. Choose another --out."
+        )
+
+
+@contextmanager
+def claimed(
+    folder: Path, provenance: Provenance, config: Options, unchanged: Collection[Cell] = ()
+) -> Iterator[Provenance]:
+    """Record a run in the folder, and give the folder's whole record. Summarise it at the end.
+
+    The plug-ins of `unchanged` cells have been shown to give what is stored, whatever they sign.
+    """
+    whole = provenance
     with locked(folder):
         store.check_usable(folder, EPISODES)
         if stored := Provenance.read(folder / EPISODES.record):
-            if differences := list(stored.differences(provenance)):
-                raise InputError(
-                    f"{folder} holds a different experiment: {'; '.join(differences[:4])}. "
-                    "Choose another --out."
-                )
+            for cell in unchanged:
+                stored.planned[cell].signature = None
+            refuse_other_experiment(folder, stored.differences(provenance))
             if any(stored.counts.get(cell, 0) > n for cell, n in provenance.counts.items()):
-                log.warning("%s keeps its further episodes, but will now show only these.", folder)
-            provenance = stored.merged(provenance)
-        provenance.save(folder, config)
+                log.info("%s keeps its further episodes, but will now show only these.", folder)
+            whole = stored.merged(provenance)
+        whole.save(folder, config)
+    try:
+        yield whole
+    except OSError:
+        raise  # the same command can succeed later
+    except Exception:
+        _withdraw(folder, provenance.counts)
+        raise
+    _write_summary(folder)
 
 
-def withdraw(folder: Path, cells: Iterable[Cell]) -> None:
+def _withdraw(folder: Path, cells: Iterable[Cell]) -> None:
     """After a failure, forget those cells that have nothing stored, so that they block nothing."""
     with locked(folder):
         stored = Provenance.of(folder)
@@ -56,16 +76,7 @@ def record(
         stored.save(folder)
 
 
-def headline(folder: Path, cell: Cell, piece: Piece) -> str:
-    """The three main means of some episodes, to show while the rest is computed."""
-    collapsed = piece.count("collapsed", 1) or 0
-    note = f" ({collapsed:,} collapsed)" * (20 * collapsed >= len(piece.episodes))
-    rows = cell_rows(Provenance.of(folder), cell, piece.pooled())
-    means = (f"{METRICS[row['metric']].title} {row['mean']:.2f}" for row in rows if row["headline"])
-    return f"{cell.head}, {len(piece.episodes):,} episodes: {', '.join(means)}{note}"
-
-
-def write_summary(folder: Path) -> None:
+def _write_summary(folder: Path) -> None:
     """Summarise the folder's finished cells, if it has any."""
     with locked(folder):
         provenance = Provenance.of(folder)

@@ -4,8 +4,9 @@ import json
 import math
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
+import numpy as np
 from pydantic import BaseModel, JsonValue, PlainSerializer
 
 from fewshot_uq.metrics.catalogue import Column
@@ -32,9 +33,30 @@ class Key(NamedTuple):
         return f"{self.method} on {self.data}, seed {self.seed}"
 
 
-class OwnModel(BaseModel):
-    code: str | None
-    outputs: list[float]  # they change with any code that the file imports
+class OwnCode(BaseModel):
+    """A user's model or loss, known by what it computes where both versions have `probes`."""
+
+    code: str | None  # the digest of its file
+    probes: list[float] = []  # a model's outputs and gradients in training; a loss's at every stage
+
+    def or_earlier(self, earlier: Self | None) -> Self:
+        """The earlier record, if that is of the same computation."""
+        if earlier is None:
+            return self
+        if self.probes and earlier.probes:
+            is_same = len(self.probes) == len(earlier.probes)
+            is_same = is_same and np.allclose(self.probes, earlier.probes, 1e-4, 0)
+        else:
+            is_same = self.model_copy(update={"probes": []}) == earlier
+        return earlier if is_same else self
+
+
+class OwnModel(OwnCode):
+    outputs: list[float]  # in testing, to three digits
+
+
+class OwnLoss(OwnCode):
+    values: list[float]  # halfway through annealing, to three digits
 
 
 class Training(BaseModel):
@@ -58,7 +80,7 @@ class Training(BaseModel):
     decay_at: list[int] = []
     decay: float | None = None
     model: OwnModel | None = None
-    loss: dict[str, Any] | None = None  # what tells the versions of a user's loss apart
+    loss: OwnLoss | None = None
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(exclude_defaults=True)

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -97,19 +97,31 @@ def _read_piece(path: Path, episodes: range) -> Piece:
     return piece
 
 
+def _stored_files(folder: Path, cell: Cell) -> Iterator[tuple[Path, range]]:
+    for path in sorted(cell.folder_in(folder).glob("*.npz")):
+        if match := re.fullmatch(r"([0-9]+)-([0-9]+)", path.stem):
+            yield path, range(int(match[1]), int(match[2]))
+
+
 def usable_pieces(
     folders: Sequence[Path], cell: Cell, count: int
 ) -> list[tuple[Path, range, range]]:
     """Each stored file, its episodes, and those of them that serve a run of `count` episodes."""
     found = []
     for folder in folders:
-        for path in sorted(cell.folder_in(folder).glob("*.npz")):
-            if match := re.fullmatch(r"([0-9]+)-([0-9]+)", path.stem):
-                start, stop = int(match[1]), int(match[2])
-                end = stop if stop == count else min(stop, count) // GROUP * GROUP
-                if start < end:
-                    found.append((path, range(start, stop), range(start, end)))
+        for path, stored in _stored_files(folder, cell):
+            end = count if stored.stop == count else min(stored.stop, count) // GROUP * GROUP
+            if stored.start < end:
+                found.append((path, stored, range(stored.start, end)))
     return found
+
+
+def first_stored_piece(folder: Path, cell: Cell, most: int) -> Piece | None:
+    """Up to `most` episodes of the cell's first file, without their sample."""
+    for path, stored in _stored_files(folder, cell):
+        piece = _read_piece(path, stored)
+        return Piece(stored[:most], piece.columns, piece.values[:most])
+    return None
 
 
 def missing_episodes(folders: Sequence[Path], cell: Cell, count: int) -> np.ndarray:

@@ -61,7 +61,7 @@ class Sample:
     def outside(self) -> dict[str, slice]:
         places = {}
         start = self.inside.stop
-        for number, name in enumerate(self.provenance.data["ood"]):
+        for number, name in enumerate(self.provenance.data.ood):
             places[name] = slice(start, start + self.arrays[f"ood.{number}"].shape[1])
             start = places[name].stop
         return places

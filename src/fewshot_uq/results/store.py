@@ -22,7 +22,6 @@ from fewshot_uq.runtime.outputs import (
     NETWORKS_FOLDER,
     NETWORKS_RECORD,
 )
-from fewshot_uq.runtime.probes import are_same_outlines
 from fewshot_uq.runtime.stored import Facts, Stored
 from fewshot_uq.training.history import Limits
 
@@ -106,19 +105,11 @@ class Record(Stored):
 
 
 def differences(stored: Any, asked: Any, what: str = "") -> Iterator[str]:
-    """Where two records differ. A `probe`, made of a plug-in's outputs, may do so by rounding."""
-    if what.endswith("probe "):
-        if stored and asked and not are_same_outlines(stored, asked):
-            yield f"{what.removesuffix('probe ')}gives other outputs there than here"
-    elif isinstance(stored, dict) and isinstance(asked, dict):
-        ignored = set()
-        if stored.get("probe_width") != asked.get("probe_width"):
-            ignored |= {"probe", "probe_width"}
-        if "fingerprint" in stored:  # as in `is_same_backbone`
-            ignored.add("fingerprint" if "weights" in stored and "weights" in asked else "weights")
-        for key in filter(lambda key: key not in ignored, stored | asked):
+    """Where two values of JSON differ."""
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        for key in stored | asked:
             yield from differences(stored.get(key), asked.get(key), f"{what}{key} ")
-    elif json.dumps(stored) != json.dumps(asked):
+    elif json.loads(json.dumps(stored)) != json.loads(json.dumps(asked)):
         yield f"{what}is {json.dumps(stored)} there and {json.dumps(asked)} here"
 
 

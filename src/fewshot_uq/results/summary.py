@@ -16,11 +16,9 @@ from fewshot_uq.results.statistics import estimate
 
 def default_interval(provenance: Provenance, cell: Cell, piece: Piece) -> Interval:
     """Over groups if they shared solver runs. Only a fit made alone says whether it converged."""
-    if provenance.experiment["protocol"] != "paper" or Column("converged") in piece.columns:
+    if provenance.experiment.protocol != "paper" or Column("converged") in piece.columns:
         return "episodes"
-    has_engines = any(planned.engines for planned in provenance.cells if planned.cell == cell)
-    is_evidential = "evidence" in provenance.heads[cell.head]["options"]  # if none were recorded
-    return "groups" if has_engines or is_evidential else "episodes"
+    return "groups" if provenance.planned[cell].engines else "episodes"
 
 
 def cell_rows(
@@ -29,7 +27,7 @@ def cell_rows(
     interval = interval or default_interval(provenance, cell, piece)
     has_failed = np.isnan(piece.values[:, piece.columns.index(Column("accuracy"))])
     setting = provenance.settings[cell.setting]
-    lasts = setting["disjoint"]["ood_counts"] if interval == "disjoint" else {}
+    lasts = setting.disjoint.ood_counts if setting.disjoint and interval == "disjoint" else {}
     for column, values in zip(piece.columns, piece.values.T, strict=True):
         count = lasts.get(column.ood, len(values))
         metric = METRICS[column.metric]
@@ -47,8 +45,8 @@ def cell_rows(
             "n_undefined": count - found.n_episodes - failed,
             "interval": interval,
             **metric.direction,
-            "protocol": provenance.experiment["protocol"],
-            "saw_test_classes": provenance.backbones[cell.backbone]["saw_test_classes"],
+            "protocol": provenance.experiment.protocol,
+            "saw_test_classes": provenance.backbones[cell.backbone].saw_test_classes,
             "n_collapsed": piece.count("collapsed", 1),
             "cautions": "; ".join(provenance.cautions(cell, column)),
             "shift": column.shift,

@@ -7,7 +7,7 @@ import sys
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
-from types import FrameType, ModuleType
+from types import ModuleType
 
 PLUGIN_PACKAGES: set[str] = set()  # the user's own, though they may be installed like libraries
 
@@ -31,23 +31,17 @@ def listed(names: Iterable[object], most: int = 8, joiner: str = ", ") -> str:
     return joiner.join(texts[:most]) + rest
 
 
-def _slips(typed: str, meant: str) -> int:
-    """About how many letters are wrong, missing, extra or swapped."""
-    blocks = difflib.SequenceMatcher(None, typed, meant).get_matching_blocks()
-    return max(len(typed), len(meant)) - sum(block.size for block in blocks)
-
-
 def near_misses(name: str, known: Iterable[str]) -> list[str]:
-    """The known names that it begins or is a word of, or else the one that it mistypes."""
-    typed, by_folded = name.casefold(), {option.casefold(): option for option in known}
+    """The known names that it is a word of, or else the one that it mistypes."""
+    typed = name.casefold()
+    by_folded = {option.casefold(): option for option in known}
     if typed in by_folded:
         return [by_folded[typed]]
-    close = difflib.get_close_matches(typed, by_folded)
-    begun = [x for x in close if len(typed) > 3 and x.startswith(typed)]
     holding = [x for x in by_folded if typed in re.split(r"\W|_", x)]
-    mistyped = [x for x in close if _slips(typed, x) <= min(max(1, len(x) // 4), 3)]
-    found = begun[:1] + holding * (len(holding) <= 3) or mistyped[:1]
-    return [by_folded[x] for x in dict.fromkeys(found)]
+    found = (
+        holding if 0 < len(holding) <= 3 else difflib.get_close_matches(typed, by_folded, 1, 0.66)
+    )
+    return [by_folded[x] for x in found]
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
@@ -67,10 +61,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"There is no {what} '{name}'. {suggestion(name, known)}")
 
 
-def _is_users(frame: FrameType) -> bool:
-    module, path = str(frame.f_globals.get("__name__")), Path(frame.f_code.co_filename)
-    if (package := module.partition(".")[0]) in PLUGIN_PACKAGES:
+def is_users_module(name: str, file: str | None) -> bool:
+    package = name.partition(".")[0]
+    if package in PLUGIN_PACKAGES:
         return True
+    path = Path(file or "")
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     is_library = is_installed or package in ("fewshot_uq", *sys.stdlib_module_names)
     return path.is_absolute() and not is_library
@@ -81,7 +76,7 @@ def place_in_users_code(error: BaseException | None) -> str | None:
     if error is None:
         return None
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if _is_users(frame):
+        if is_users_module(str(frame.f_globals.get("__name__")), frame.f_code.co_filename):
             return f"{frame.f_code.co_filename}, line {line}"
     return place_in_users_code(error.__cause__)
 

@@ -6,7 +6,7 @@ import sys
 from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from unittest import mock
 
 import torch
@@ -80,6 +80,13 @@ class Executor:
         threads = torch.get_num_threads() if device.type == "cpu" else 1
         with exact_arithmetic():
             yield from ordered_map(work.to(device), jobs, threads, lambda: torch.set_num_threads(1))
+
+
+class Workers(NamedTuple):
+    """Where a run's work is done."""
+
+    executor: Executor
+    device: torch.device
 
 
 @functools.lru_cache(maxsize=1)

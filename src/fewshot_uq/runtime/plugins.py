@@ -1,5 +1,6 @@
 """Loading the user's own code from `file.py:name` or `package:name`."""
 
+import ast
 import functools
 import hashlib
 import importlib
@@ -10,8 +11,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from fewshot_uq.runtime.errors import PLUGIN_PACKAGES, InputError, first_line, suggestion
-from fewshot_uq.runtime.files import file_digest
+from fewshot_uq.runtime.errors import (
+    PLUGIN_PACKAGES,
+    InputError,
+    first_line,
+    is_users_module,
+    suggestion,
+)
+from fewshot_uq.runtime.files import file_digest, text_digest
 from fewshot_uq.runtime.outputs import BACKBONE_RECORD
 
 MODULE_PREFIX = "fewshot_uq_plugin_"
@@ -100,3 +107,30 @@ def source_digest(code: Any) -> str:
         bodies = [member.__code__ for member in members if inspect.isfunction(member)]
         source = repr([(body.co_code, body.co_consts, body.co_names) for body in bodies]).encode()
     return hashlib.sha256(source).hexdigest()[:24]
+
+
+def _imported_files(file: Path, package: str | None, found: set[Path]) -> None:
+    """Add the user's own modules that this file imports, and those that they import."""
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            names = [origin, *(f"{origin}.{alias.name}" for alias in node.names)]
+        for name in names:
+            path = getattr(sys.modules.get(name), "__file__", None) or ""
+            if path.endswith(".py") and is_users_module(name, path) and Path(path) not in found:
+                found.add(Path(path))
+                _imported_files(Path(path), sys.modules[name].__package__, found)
+
+
+def whole_source_digest(code: Any) -> str:
+    """`source_digest`, and of the user's own modules that its file imports, if there are any."""
+    module = inspect.getmodule(code)
+    file = Path(getattr(module, "__file__", None) or "")
+    imported: set[Path] = set()
+    if module and file.suffix == ".py" and file.is_file():
+        _imported_files(file, module.__package__, imported)
+    own = source_digest(code)
+    return text_digest(own, sorted(map(file_digest, imported))) if imported else own

@@ -39,11 +39,14 @@ class Stored(BaseModel):
     def read(cls, path: Path) -> Self | None:
         if not path.is_file():
             return None
+        newest = cls.model_fields["format_version"].default
         try:
             content = json.loads(path.read_text("utf-8-sig"))
             version = content["format_version"]
-            if version <= cls.model_fields["format_version"].default:
-                return cls.model_validate(cls.upgrade(content, version))
+            if version <= newest:
+                return cls.model_validate(
+                    cls.upgrade(content, version) | {"format_version": newest}
+                )
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged. {cls.remedy}") from error
         raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")

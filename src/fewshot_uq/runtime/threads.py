@@ -1,12 +1,37 @@
 """Running work on threads, in order and without running far ahead."""
 
+import random
+import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
+
+_drawing = threading.RLock()
+
+
+@contextmanager
+def seeded_alone() -> Iterator[None]:
+    """For a user's code that draws from the global generators. They are left as they were."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+    with _drawing, torch.random.fork_rng(gpus):
+        python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
+        random.seed(0)
+        np.random.seed(0)  # noqa: NPY002
+        for generator in [torch.default_generator, *torch.cuda.default_generators]:
+            generator.manual_seed(0)
+        try:
+            yield
+        finally:
+            random.setstate(python)
+            np.random.set_state(numpy)  # noqa: NPY002
 
 
 def ordered_map(

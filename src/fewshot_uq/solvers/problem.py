@@ -19,6 +19,7 @@ class Objective:
     """(logits (..., M, N), labels (M,), KL weight) -> losses (..., M), differentiable."""
     key: Hashable = field(default_factory=object)
     has_outliers: bool = False  # whether a label may be `OOD_LABEL`
+    support_size: int | None = None  # M, for a user's loss, which may count its rows
 
 
 @dataclass(frozen=True)

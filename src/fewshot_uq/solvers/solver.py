@@ -48,6 +48,11 @@ class Solver:
                 self._choices[key] = _quickest(objective, n_way, like, converges)
             return self._choices[key]
 
+    @property
+    def kl_weights(self) -> tuple[float, ...]:
+        """Those of the protocol's stages."""
+        return (CONVERGED.kl_weight,) if self.protocol == "converged" else PAPER.kl_weights
+
     def _engine(self, problem: Problem, converges: bool) -> Engine:
         features = problem.span.features
         engine, reason = self.choose(problem.objective, problem.n_way, features, converges)

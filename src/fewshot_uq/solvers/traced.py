@@ -9,8 +9,18 @@ from torch import Tensor
 
 from fewshot_uq.dirichlet.losses import OOD_LABEL
 from fewshot_uq.runtime.errors import first_line
+from fewshot_uq.runtime.files import text_digest
 from fewshot_uq.solvers.problem import Objective, Unsupported
-from fewshot_uq.tracing.graph import LABEL, Formula, Untraceable, Value, argument, number, where
+from fewshot_uq.tracing.graph import (
+    LABEL,
+    Formula,
+    Untraceable,
+    Value,
+    argument,
+    in_order,
+    number,
+    where,
+)
 from fewshot_uq.tracing.recorder import recording
 from fewshot_uq.tracing.tensors import Tensors
 
@@ -27,6 +37,14 @@ class TracedLoss:
     formula: Formula  # a row's loss, and its derivative by each logit
     kl_weights: Sequence[float]
     numbers: Tensor  # float64: the formula's run-time numbers, a row for each KL weight
+
+    @property
+    def digest(self) -> str:
+        """Equal for losses that do the same arithmetic at every stage, however they are written."""
+        values = in_order([*self.formula.by_row, *self.formula.by_class])
+        place = {value: n for n, value in enumerate(values)}
+        steps = [(x.operation, x.detail, [place[y] for y in x.inputs]) for x in values]
+        return text_digest(steps, self.numbers.tolist())
 
     def numbers_at(self, kl_weights: Sequence[float]) -> Tensor:
         return torch.stack([self.numbers[self.kl_weights.index(x)] for x in kl_weights])
@@ -89,21 +107,39 @@ def _probes(n_way: int, lowest_label: int) -> tuple[Tensor, Tensor]:
     return spread * noise + lead.where(labels[:, None] == torch.arange(n_way), -lead), labels
 
 
-def disagreement(objective: Objective, loss: TracedLoss, evaluate: Evaluate) -> float:
-    """A kernel's largest error against autograd, as a share of the gradient's size.
+def probe_blocks(objective: Objective, n_way: int) -> list[tuple[Tensor, Tensor]]:
+    """Logits (R, N) and labels (R,) to try a loss on. A user's loss gets whole support sets."""
+    if objective.support_size is None:
+        return [_probes(n_way, OOD_LABEL if objective.has_outliers else 0)]
+    generator = torch.Generator().manual_seed(0)
+    labels = torch.arange(objective.support_size) * n_way // objective.support_size
+    signs = 2 * torch.nn.functional.one_hot(labels, n_way) - 1
+    noise = torch.randn(len(_PROBES), *signs.shape, generator=generator, dtype=torch.float64)
+    return [
+        (spread * own + lead * signs, labels)
+        for own, (spread, lead) in zip(noise, _PROBES, strict=True)
+    ]
 
-    It is taken at the first and the last stage, and on more rows than were traced.
-    """
-    errors = []
+
+def by_autograd(
+    objective: Objective, blocks: list[tuple[Tensor, Tensor]], kl_weight: float
+) -> Tensor:
+    """Each row's loss above its gradient, (1 + N, rows of all the blocks)."""
     with torch.device("cpu"), torch.inference_mode(False), torch.enable_grad():
-        logits, labels = _probes(loss.formula.n_way, OOD_LABEL if objective.has_outliers else 0)
-        for stage in {0, len(loss.kl_weights) - 1}:
-            losses, gradient = _with_gradient(
-                objective, logits.clone(), labels, loss.kl_weights[stage]
-            )
-            theirs = torch.cat([losses[None], gradient.T])
+        found = [_with_gradient(objective, x.clone(), y.clone(), kl_weight) for x, y in blocks]
+    return torch.cat([torch.cat([losses[None], gradient.T]) for losses, gradient in found], 1)
+
+
+def disagreement(objective: Objective, loss: TracedLoss, evaluate: Evaluate) -> float:
+    """A kernel's largest error against autograd at any stage, as a share of the gradient's size."""
+    errors = []
+    with torch.device("cpu"):
+        blocks = probe_blocks(objective, loss.formula.n_way)
+        logits, labels = map(torch.cat, zip(*blocks, strict=True))
+        for stage, kl_weight in enumerate(loss.kl_weights):
+            theirs = by_autograd(objective, blocks, kl_weight)
             ours = evaluate(logits.T.contiguous(), labels.double(), stage)
-            sizes = gradient.abs().nan_to_num(0, 0).amax(1)
+            sizes = theirs[1:].abs().nan_to_num(0, 0).amax(0)
             error = (ours - theirs).abs() - _SERIES_ERROR * theirs.abs().nan_to_num(0, 0)
             error /= (sizes + sizes.median()).clamp_min(1e-300)
             errors.append(error.where(theirs.isfinite() | ours.isfinite(), 0).nan_to_num(torch.inf))

@@ -73,15 +73,15 @@ def check_calibration(steps: Iterable[Step], episodes: int) -> None:
 def fit_steps(steps: Iterable[Step], probabilities: Tensor, labels: Tensor, who: str) -> list[Step]:
     """Each on what the ones before it make of the probabilities. Failed fits are left out."""
     is_sound = probabilities.isfinite().flatten(1).all(1)
-    prediction, labels, fitted = Prediction(probabilities[is_sound]), labels[is_sound], []
+    prediction = Prediction(probabilities[is_sound])
+    labels = labels[is_sound]
+    fitted = []
     for step in steps:
         if not step.is_fitted and len(labels) < step.fewest_episodes:
             raise InputError(f"{who} gives NaN or infinity in too many episodes to fit {step}.")
-        fitted.append(step if step.is_fitted else step.fitted(prediction.probabilities, labels))
+        try:
+            fitted.append(step if step.is_fitted else step.fitted(prediction.probabilities, labels))
+        except InputError as error:
+            raise InputError(f"{who}: {error}") from error
         prediction = fitted[-1](prediction)
     return fitted
-
-
-def step_facts(steps: list[Step]) -> dict[str, list[str]]:
-    """What results record. A folder without the key has no steps."""
-    return {"steps": list(map(str, steps))} if steps else {}

@@ -21,6 +21,14 @@ def _on_cpu(value: Any) -> Any:
     return value.cpu() if isinstance(value, Tensor) else value
 
 
+class About(NamedTuple):
+    """The fields of a checkpoint that say what is trained."""
+
+    classes: list[str]
+    input_shape: list[int]
+    training: dict[str, Any]
+
+
 class Checkpoint(NamedTuple):
     classes: list[str]  # of the outputs, in order
     input_shape: list[int]

@@ -18,7 +18,7 @@ from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import text_digest
 from fewshot_uq.runtime.progress import log, progress_bar
 from fewshot_uq.runtime.threads import ordered_map
-from fewshot_uq.training.checkpoint import Checkpoint
+from fewshot_uq.training.checkpoint import About, Checkpoint
 from fewshot_uq.training.history import Epoch, Limits, best_epoch
 from fewshot_uq.training.processes import ALONE, Processes
 
@@ -58,7 +58,7 @@ class Trainer(ABC):
     limits: Limits
     seed: int
     device: torch.device
-    about: dict[str, Any]  # the checkpoint's `classes`, `input_shape` and `training`
+    about: About
     processes: Processes = ALONE
 
     @abstractmethod
@@ -135,7 +135,7 @@ class Trainer(ABC):
             if not self.processes.is_first:
                 continue
             Checkpoint(
-                **self.about,
+                **self.about._asdict(),
                 history=history,
                 best_weights=best,
                 weights=weights,

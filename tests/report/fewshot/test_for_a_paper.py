@@ -220,15 +220,14 @@ def test_a_sweeps_baseline_and_other_figures(swept):
     assert by_head.axes[0].get_yticklabels()[1].get_text() == "Prototype (scale=3)"
 
 
-def test_files_that_only_look_like_one_data_set_are_both_named(tmp_path):
+def test_files_that_only_look_like_one_data_set_are_not_joined(tmp_path):
     for seed, name in enumerate("ab"):
         source = {"source": blobs(seed), "name": name}
         fewshot_uq.run(id=source, heads="protonet", **SMALL, out=tmp_path / name)
     results = fewshot_uq.load_results(tmp_path / "a", tmp_path / "b")
-    assert "a and b are taken as one data set" in results.table(
-        "latex", rows="backbone", notes=False
-    )
-    assert "taken as" not in results.table("latex", rows="backbone", rename="a=X,b=X")
+    with pytest.raises(fewshot_uq.InputError, match="a and b have the same sizes"):
+        results.table("latex", rows="backbone", notes=False)
+    assert "In-distribution: X" in results.table("latex", rows="backbone", rename="a=X,b=X")
     assert set(results.to_dataframe(columns="dataset").dataset) == {"a", "b"}
 
 

@@ -175,7 +175,7 @@ def test_mistaken_options(cli, folder, flags, words):
         (lambda piece: (piece.parents[2] / "provenance.json").write_text("{"), "damaged"),
         (
             lambda piece: (piece.parents[2] / "provenance.json").write_text(
-                '{"format_version": 3}'
+                '{"format_version": 4}'
             ),
             "newer",
         ),

@@ -9,7 +9,7 @@ from fewshot_uq.report.fewshot.series import Series
 from fewshot_uq.report.names import distinct
 from fewshot_uq.report.table import commonest, describe_steps
 from fewshot_uq.results.statistics import INTERVALS, SIGNIFICANCE
-from fewshot_uq.runtime.errors import listed
+from fewshot_uq.runtime.errors import InputError, listed
 
 _LEAKED = ", so the figures are not comparable with those of a backbone trained on base classes"
 _EPISODES = {
@@ -65,11 +65,11 @@ def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
 
 def leakage(series: Series) -> tuple[bool, str]:
     """Whether the backbone is known to have seen the test classes, and a sentence on that."""
-    facts = series.entry.backbone_facts
+    facts = series.entry.backbone_record
     backbone = series.title_along("backbone")
-    seen = facts["saw_test_classes"]
-    if "image_size" in facts and not backbone.endswith(" px"):
-        backbone += f" at {facts['image_size']} px"
+    seen = facts.saw_test_classes
+    if facts.image_size and not backbone.endswith(" px"):
+        backbone += f" at {facts.image_size} px"
     sentence = f"{backbone}: pretraining saw the test classes: {seen}"
     return (True, f"{sentence}{_LEAKED}.") if seen == "yes" else (False, f"{sentence}.")
 
@@ -81,7 +81,7 @@ def _backbones(comparison: Comparison) -> Iterator[str]:
         side = f"On {dataset}, " if "dataset" in comparison.options.columns else ""
         if has_seen:
             yield side + sentence
-        if series.entry.backbone_facts["resolution_matched"] == "no":
+        if series.entry.backbone_record.resolution_matched == "no":
             yield f"{side}{backbone}: the OOD images were sharper than the others, which is a cue."
 
 
@@ -112,14 +112,14 @@ def _collapses(comparison: Comparison) -> Iterator[str]:
         yield f"Collapsed fits, which have given up on some classes, are in the mean: {counts}."
 
 
-def _joined_data(comparison: Comparison) -> Iterator[str]:
+def _refuse_unproven_join(comparison: Comparison) -> None:
     """Numbers for classes do not show that two files hold the same images."""
     names = dict.fromkeys(x.title_along("dataset") for x in comparison.measures)
-    are_numbered = all(map(str.isdecimal, comparison.entries[0].data["classes"]))
+    are_numbered = all(map(str.isdecimal, comparison.entries[0].data.classes))
     if len(names) > 1 and are_numbered and "dataset" not in comparison.options.columns:
-        yield (
-            f"{listed(names, joiner=' and ')} are taken as one data set, since their sizes agree. "
-            "If they are, give them one title with --rename; if not, use --columns dataset."
+        raise InputError(
+            f"{listed(names, joiner=' and ')} have the same sizes, but may be other data. If they "
+            "are one data set, give them one title with --rename; if not, use --columns dataset."
         )
 
 
@@ -131,7 +131,7 @@ def _transduction(comparison: Comparison) -> Iterator[str]:
 
 
 def _balance(series: Series) -> str:
-    balance = series.entry.setting_facts.get("query_balance")
+    balance = series.entry.setting_record.query_balance
     if isinstance(balance, int | float):
         return f"drawn from a Dirichlet with concentration {balance:g}"
     return "unequal, as in the episode files" if balance else "equal"
@@ -149,7 +149,7 @@ def _shares(comparison: Comparison) -> Iterator[str]:
 
 
 def warnings(comparison: Comparison) -> Iterator[str]:
-    yield from _joined_data(comparison)
+    _refuse_unproven_join(comparison)
     yield from _transduction(comparison)
     yield from _shares(comparison)
     yield from describe_steps([(s.title_along("head"), s.entry.steps) for s in comparison.measures])

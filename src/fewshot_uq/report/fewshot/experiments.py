@@ -9,7 +9,7 @@ import numpy as np
 
 from fewshot_uq.config.report import Interval
 from fewshot_uq.results.pieces import Cell, Piece, missing_episodes, read_cell
-from fewshot_uq.results.provenance import Provenance
+from fewshot_uq.results.provenance import DisjointEpisodes, Provenance
 from fewshot_uq.results.shards import WHOLE, Shard
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.outputs import DISJOINT_FOLDER
@@ -22,7 +22,7 @@ class Experiment:
     kept_apart: str = ""  # why another folder given did not join it
 
     def _why_unfinished(self, cell: Cell, is_missing: np.ndarray) -> str:
-        shards = [Shard.parse(run["shard"]) for run in self.provenance.runs]
+        shards = [Shard.parse(run.shard) for run in self.provenance.runs]
         where = listed(self.folders, 3)
         count = len(is_missing)
         if shards[-1] == WHOLE:
@@ -41,9 +41,9 @@ class Experiment:
         if (is_missing := missing_episodes(self.folders, cell, count)).any():
             raise InputError(self._why_unfinished(cell, is_missing))
 
-    def disjoint(self, cell: Cell) -> dict[str, Any]:
-        if facts := self.provenance.settings[cell.setting].get("disjoint"):
-            return facts
+    def disjoint(self, cell: Cell) -> DisjointEpisodes:
+        if episodes := self.provenance.settings[cell.setting].disjoint:
+            return episodes
         raise InputError(
             f"{self.folders[0]} has no episodes that share no image for {cell}: "
             "they need balanced episodes, no second source of queries, and data that fill two. "
@@ -53,10 +53,10 @@ class Experiment:
     def read(self, cell: Cell, count: int, interval: Interval | None = None) -> Piece:
         if interval != "disjoint":
             return read_cell(self.folders, cell, count)
-        facts = self.disjoint(cell)
-        piece = read_cell([path / DISJOINT_FOLDER for path in self.folders], cell, facts["count"])
+        episodes = self.disjoint(cell)
+        piece = read_cell([path / DISJOINT_FOLDER for path in self.folders], cell, episodes.count)
         for column, values in zip(piece.columns, piece.values.T, strict=True):
-            values[facts["ood_counts"].get(column.ood, len(values)) :] = np.nan
+            values[episodes.ood_counts.get(column.ood, len(values)) :] = np.nan
         return piece
 
     def episode_identity(
@@ -64,21 +64,21 @@ class Experiment:
     ) -> tuple[Any, ...]:
         """Equal for two results only if they are on the same episodes, and so can be paired."""
         if interval == "disjoint":
-            prints = self.disjoint(cell)["fingerprints"]
+            prints = self.disjoint(cell).fingerprints
         else:
             prints = self.provenance.episode_fingerprints[cell.setting][str(count)]
         data = self.provenance.data
-        identity = prints["support"], prints["query"], data["id"]["classes"]
+        identity = prints["support"], prints["query"], data.id.classes
         if not ood:
             return identity
-        key = list(prints)[2 + list(data["ood"]).index(ood)]
-        return *identity, prints[key], data["ood"][ood]["classes"]
+        key = list(prints)[2 + list(data.ood).index(ood)]
+        return *identity, prints[key], data.ood[ood].classes
 
 
 def _refuse_repeated_shards(read: list[tuple[Path, Provenance]]) -> None:
     for index, (folder, mine) in enumerate(read):
         for other, theirs in read[:index]:
-            both = {run["shard"] for run in mine.runs} & {run["shard"] for run in theirs.runs}
+            both = {run.shard for run in mine.runs} & {run.shard for run in theirs.runs}
             is_same_work = mine.counts == theirs.counts and not any(mine.differences(theirs))
             if is_same_work and (repeated := sorted(both - {str(WHOLE)})):
                 raise InputError(f"Shard {listed(repeated)} is repeated: in {other} and {folder}.")

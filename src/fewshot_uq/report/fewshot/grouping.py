@@ -64,7 +64,7 @@ def _comparison(
     first = members[0]
     data = distinct((x.title_along("dataset") for x in members), " and ")
     models = " with ".join(map(first.title_along, fixed))
-    stem = f"{' with '.join(map(first.stored_along, fixed))} on {first.entry.data['name']}"
+    stem = f"{' with '.join(map(first.stored_along, fixed))} on {first.entry.data.name}"
     title = f"{models} on {data}" if models else data
     return ComparisonTable(
         title=f"{title}, under shift" if shifts else title,

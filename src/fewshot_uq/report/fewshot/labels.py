@@ -6,26 +6,24 @@ import numpy as np
 
 from fewshot_uq.report.entries import grouped, told_apart
 from fewshot_uq.report.fewshot.series import CellEntry
-from fewshot_uq.results.store import differences
-from fewshot_uq.runtime.probes import is_same_backbone
 
 
 def _differ_in_features(found: list[CellEntry]) -> bool:
     """Whether results under one backbone label rest on different data or weights."""
     provenances = [entry.provenance for entry in found]
     first, *others = (p.backbones[found[0].cell.backbone] for p in provenances)
-    is_other = len({p.experiment["id_data"] for p in provenances}) > 1
-    is_other |= not all(is_same_backbone(first, other) for other in others)
+    is_other = len({p.experiment.id_data for p in provenances}) > 1
+    is_other |= not all(map(first.is_same_backbone, others))
     for key in ("ood_data", "shifted_data"):
-        sets = {tuple(pair) for p in provenances for pair in p.experiment.get(key, ())}
+        sets = {pair for p in provenances for pair in getattr(p.experiment, key)}
         is_other |= len(sets) > len({name for name, _ in sets})
     return is_other
 
 
 def _differ_in_method(found: list[CellEntry]) -> bool:
     """Whether results under one backbone and head label are not of one method and one run."""
-    methods = [{"protocol": e.protocol, "steps": e.steps, **e.head_facts} for e in found]
-    if any(any(differences(method, methods[0])) for method in methods):
+    methods = [(e.protocol, e.steps, e.head_record) for e in found]
+    if any(method != methods[0] for method in methods):
         return True
     # The same fits, scored on other OOD sets, do not clash.
     for first, *others in grouped(found, lambda entry: entry.cell):
@@ -40,12 +38,12 @@ def _differ_in_method(found: list[CellEntry]) -> bool:
 
 def data_identity(entry: CellEntry) -> Hashable:
     """Equal for the features that several backbones make of one data set."""
-    return tuple(entry.data["classes"]), entry.data["rows"]
+    return tuple(entry.data.classes), entry.data.rows
 
 
 def _differ_in_data(found: list[CellEntry]) -> bool:
     """Whether data of one name have other classes, or other rows under one backbone."""
-    contents = {(e.cell.backbone, e.provenance.experiment["id_data"]) for e in found}
+    contents = {(e.cell.backbone, e.provenance.experiment.id_data) for e in found}
     return len(set(map(data_identity, found))) > 1 or len(contents) > len(dict(contents))
 
 
@@ -61,7 +59,7 @@ def _backbones_and_heads(
 def tell_apart(entries: list[CellEntry], has_data_as_columns: bool) -> None:
     """Labels differ among all entries, for data frames. Names need only within one data set."""
     everywhere = [None] * len(entries)
-    data = [entry.data["name"] for entry in entries]
+    data = [entry.data.name for entry in entries]
     scopes: Sequence[Hashable] = list(map(data_identity, entries))
     if has_data_as_columns:
         scopes = data = told_apart(entries, data, everywhere, _differ_in_data)

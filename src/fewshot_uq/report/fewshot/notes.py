@@ -23,25 +23,28 @@ def _metrics(comparison: Comparison) -> Iterator[str]:
 
 def _data(series: Series) -> Iterator[str]:
     inside = series.entry.data
-    outside = series.entry.provenance.data["ood"].get(series.column.ood)
-    yield f"In-distribution: {series.title_along('dataset')}, {inside['split']}."
+    outside = series.entry.provenance.data.ood.get(series.column.ood)
+    yield f"In-distribution: {series.title_along('dataset')}, {inside.split}."
     has_seen, sentence = leakage(series)
     if not has_seen:  # else it is among the warnings
         yield sentence
     if outside:
-        classes = "classes outside the episode" if outside == inside else outside["split"]
+        classes = "classes outside the episode" if outside == inside else outside.split
         yield f"OOD: {series.title_along('ood')}, {classes}."
-    if fitted_on := series.entry.provenance.data.get("calibration"):
-        count = series.entry.provenance.experiment["calibration_episodes"]
+    fitted_on = series.entry.provenance.data.calibration
+    count = series.entry.provenance.experiment.calibration_episodes
+    if fitted_on and count:
         yield (
-            f"Steps were fitted for each cell on {count:,} episodes of {fitted_on['name']}, "
-            f"{fitted_on['split']}."
+            f"Steps were fitted for each cell on {count:,} episodes of {fitted_on.name}, "
+            f"{fitted_on.split}."
         )
+    if "kept apart" in series.entry.setting_record.origin:
+        yield "No group of images, such as a patient's, is both support and query."
     if series.column.shift:
         yield "Under a shift the support set stays clean."
     for data in filter(None, [inside, outside]):
-        if data["skipped"]:
-            yield f"{data['name']}: {len(data['skipped'])} unreadable image(s) were skipped."
+        if data.skipped:
+            yield f"{data.name}: {len(data.skipped)} unreadable image(s) were skipped."
 
 
 def _protocol(comparison: Comparison) -> str:

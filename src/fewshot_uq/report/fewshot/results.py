@@ -22,7 +22,7 @@ from fewshot_uq.runtime.errors import InputError
 
 
 def _data_column(entry: CellEntry, options: EpisodeSelection) -> dict[str, str]:
-    return {"dataset": entry.data["name"]} if "dataset" in options.columns else {}
+    return {"dataset": entry.data.name} if "dataset" in options.columns else {}
 
 
 class Results(Report):
@@ -69,14 +69,14 @@ class Results(Report):
         for experiment in self._experiments:
             provenance = experiment.provenance
             run = provenance.runs[-1]
-            facts = provenance.experiment
-            data = provenance.data["id"]
+            stated = provenance.experiment
+            data = provenance.data.id
             engines = [(c.head, " and ".join(c.engines)) for c in provenance.cells if c.engines]
             lines = {
-                "Started": run["started"],
-                "Fit": "{protocol} protocol, {precision}, seed {seed}".format(**facts),
-                "Engines": commonest(engines) if engines else facts["solver"],
-                "Data": f"{data['name']}: {data['form']}, fingerprint {facts['id_data']}",
+                "Started": run.started,
+                "Fit": f"{stated.protocol} protocol, {stated.precision}, seed {stated.seed}",
+                "Engines": commonest(engines) if engines else stated.solver,
+                "Data": f"{data.name}: {data.form}, fingerprint {stated.id_data}",
             }
             title = ", ".join(folder.name for folder in experiment.folders)
             yield Origin(title, lines, run, provenance.as_json())

@@ -54,7 +54,7 @@ def by_stored_names(
     known = {
         "head": [cell.head for p in provenances for cell in p.cells],
         "backbone": [cell.backbone for p in provenances for cell in p.cells],
-        "ood": [name for p in provenances for name in p.data["ood"]],
+        "ood": [name for p in provenances for name in p.data.ood],
     }
     backbones = [stored_name(item, known["backbone"], BackboneSpec) for item in options.backbone]
     named: dict[str, Any] = {"backbone": tuple(backbones)}

@@ -14,7 +14,13 @@ from fewshot_uq.report.entries import Entry, Measure, Point
 from fewshot_uq.report.fewshot.experiments import Experiment
 from fewshot_uq.report.names import data_title, method_title, shift_title
 from fewshot_uq.results.pieces import Cell, Piece
-from fewshot_uq.results.provenance import Provenance
+from fewshot_uq.results.provenance import (
+    BackboneRecord,
+    DataDescription,
+    HeadRecord,
+    Provenance,
+    SettingRecord,
+)
 from fewshot_uq.results.samples import Sample, sound_sample
 from fewshot_uq.results.statistics import Estimate, estimate
 from fewshot_uq.results.summary import default_interval
@@ -40,23 +46,23 @@ class CellEntry(Entry):
     def of(cls, experiment: Experiment, cell: Cell, count: int, interval: Interval | None) -> Self:
         provenance = experiment.provenance
         head, data = provenance.heads[cell.head], provenance.data
-        files = [x["published_file"] for x in (data["id"], *data["ood"].values())]
+        files = [x.published_file for x in (data.id, *data.ood.values())]
         has_published_files = files == [published.ID_FILE, published.OOD_FILE]
         return cls(
             folder=experiment.folders[0],
             label=cell.head,
-            confidence_score=head["confidence_score"],
-            ood_score=head["ood_score"],
-            oods=list(data["ood"]),
+            confidence_score=head.confidence_score,
+            ood_score=head.ood_score,
+            oods=list(data.ood),
             shifts=provenance.shifts,
-            steps=provenance.experiment.get("steps", []),
-            shows_published=has_published_files or provenance.runs[-1]["config"]["show_published"],
+            steps=provenance.experiment.steps,
+            shows_published=has_published_files or provenance.runs[-1].config["show_published"],
             experiment=experiment,
             cell=cell,
             n_episodes=count,
             asked_interval=interval,
             backbone=cell.backbone,
-            protocol=provenance.experiment["protocol"],
+            protocol=provenance.experiment.protocol,
             has_published_files=has_published_files,
         )
 
@@ -82,11 +88,11 @@ class CellEntry(Entry):
         return self.names["head"].removeprefix(self.cell.head)
 
     @property
-    def head_facts(self) -> dict[str, Any]:
+    def head_record(self) -> HeadRecord:
         return self.provenance.heads[self.cell.head]
 
     @property
-    def backbone_facts(self) -> dict[str, Any]:
+    def backbone_record(self) -> BackboneRecord:
         return self.provenance.backbones[self.cell.backbone]
 
     @property
@@ -98,24 +104,22 @@ class CellEntry(Entry):
         return self.provenance.is_transductive(self.cell.head)
 
     @property
-    def setting_facts(self) -> dict[str, Any]:
+    def setting_record(self) -> SettingRecord:
         return self.provenance.settings[self.cell.setting]
 
     @property
-    def data(self) -> dict[str, Any]:
-        return self.provenance.data["id"]
+    def data(self) -> DataDescription:
+        return self.provenance.data.id
 
     @property
     def head_spec(self) -> HeadSpec:
-        facts = self.head_facts
-        return HeadSpec(
-            **{key: facts[key] for key in ("head", "options", "per_setting") if key in facts}
-        )
+        head = self.head_record
+        return HeadSpec(head=head.head, options=head.options, per_setting=head.per_setting or None)
 
     def usual_titles(self) -> dict[str, str]:
         sweeps = [sweep for sweep in self.provenance.sweeps if self.cell.head in sweep.values]
         heads = [self.names["head"], *(sweep.of for sweep in sweeps)]
-        built_in = None if self.head_facts["code"] else self.head_facts["head"]
+        built_in = None if self.head_record.code else self.head_record.head
         plain = [self.names["backbone"], *(option for x in sweeps for option in x.options)]
         return (
             {name: name for name in plain}
@@ -125,8 +129,8 @@ class CellEntry(Entry):
         )
 
     def ood_counts(self, ood: str) -> tuple[int, int]:
-        inside = self.cell.n_way * self.setting_facts["n_query"]
-        return inside, inside if self.interval == "disjoint" else self.setting_facts["n_ood"][ood]
+        inside = self.cell.n_way * self.setting_record.n_query
+        return inside, inside if self.interval == "disjoint" else self.setting_record.n_ood[ood]
 
     def chance(self, column: Column) -> str:
         if column.metric.endswith("accuracy"):

@@ -53,7 +53,7 @@ class ComparisonTable(Comparison):
         if metric not in HEADLINE or score not in ("", _PUBLISHED_SCORES[metric]):
             return False
         data = next(iter(self.columns[place].values())).entry.data
-        is_mini = data["published_file"] or "mini" in f"{data['name']} {data['split']}".casefold()
+        is_mini = data.published_file or "mini" in f"{data.name} {data.split}".casefold()
         if "dataset" in self.options.columns and not is_mini:
             return False
         is_only_ood = len(self._oods) == 1 and place.ood != "held-out"

@@ -94,7 +94,7 @@ def simplex(sample: Sample, row: str, name: str, oods: dict[str, str]) -> Iterat
     """The shares of three classes among themselves are Dirichlet too, with the same alphas."""
     total = sample.score("alpha0")
     ood = next((x for x in oods if x in sample.outside), None)
-    has_steps = "steps" in sample.provenance.experiment  # then the probabilities are not alpha's
+    has_steps = sample.provenance.experiment.steps  # then the probabilities are not alpha's
     if total is None or has_steps or sample.cell.n_way < 3:
         return
     alpha = (sample.probabilities[0] * total[0, :, None])[:, :3].astype(float)

@@ -1,0 +1,66 @@
+"""What the user is told while the stream runs."""
+
+import itertools
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from fewshot_uq.fewshot.fitting import Purpose
+from fewshot_uq.fewshot.stream import Finished
+from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.results.pieces import Cell, Piece, missing_episodes, read_cell
+from fewshot_uq.results.provenance import Provenance
+from fewshot_uq.results.summary import cell_rows
+from fewshot_uq.runtime.progress import log, progress_bar
+
+
+@dataclass
+class Progress:
+    _explained: set[str] = field(default_factory=set)
+
+    def bars(self, stream: Iterable[Finished]) -> Iterator[Finished]:
+        """The same stream, with a bar for each batch, and once each reason for a slow fit."""
+        for batch, group in itertools.groupby(stream, lambda finished: finished.batch):
+            with progress_bar(str(batch.episodes.setting), batch.n_fits, "fit") as bar:
+                for finished in group:
+                    bar.update(len(finished.piece.episodes))
+                    self._explain_engines(finished)
+                    yield finished
+
+    def _explain_engines(self, finished: Finished) -> None:
+        name = finished.head.partition("(")[0]
+        for reason in filter(None, finished.piece.engines.values()):
+            message = f"{name} is fitted by the slower torch engine, since {reason}."
+            if message not in self._explained:
+                self._explained.add(message)
+                log.warning("%s", message)
+
+
+def _headline(provenance: Provenance, cell: Cell, piece: Piece) -> str:
+    rows = [row for row in cell_rows(provenance, cell, piece.pooled()) if row["headline"]]
+    means = ", ".join(f"{METRICS[row['metric']].title} {row['mean']:.2f}" for row in rows)
+    line = f"{cell.head}, {len(piece.episodes):,} episodes: {means}"
+    collapsed = piece.count("collapsed", 1) or 0
+    return f"{line} ({collapsed:,} collapsed)" if 20 * collapsed >= len(piece.episodes) else line
+
+
+def log_headlines(
+    stream: Iterable[Finished], folder: Path, provenance: Provenance, backbone: str
+) -> None:
+    """Consume a stream of stored pieces. Log the first figures early, and then each setting's."""
+    is_first = True
+    for batch, group in itertools.groupby(stream, lambda finished: finished.batch):
+        setting, count = batch.episodes.setting, batch.episodes.count
+        cells = {head: Cell(backbone, head, *setting[:2]) for head in batch.is_wanted}
+        for _, head, piece in group:
+            has_more_to_come = piece.episodes.start == 0 and len(piece.episodes) < count
+            if batch.purpose is Purpose.RESULTS and is_first and has_more_to_come:
+                log.info("So far at %s: %s", setting, _headline(provenance, cells[head], piece))
+        if batch.purpose is not Purpose.RESULTS or not log.isEnabledFor(logging.INFO):
+            continue
+        is_first = False
+        log.info("%s, %s: computed %s fits.", backbone, setting, f"{batch.n_fits:,}")
+        for cell in cells.values():
+            if not missing_episodes([folder], cell, count).any():
+                log.info("  %s", _headline(provenance, cell, read_cell([folder], cell, count)))

@@ -1,0 +1,134 @@
+"""All fitting is one stream: batches of episodes go in, and finished pieces come out in order."""
+
+import itertools
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fewshot_uq.fewshot.fitting import Chunk, Fitting, Purpose
+from fewshot_uq.methods.evidential import EvidentialHead
+from fewshot_uq.results.pieces import GROUP, Piece
+from fewshot_uq.runtime.executors import Workers
+from fewshot_uq.sampling.episode_set import EpisodeSet
+
+PIECE = 1000  # episodes a file, unless a chunk is larger
+KERNEL_CHUNK_BYTES = 32 * 2**20  # of gathered features; larger chunks fall out of the cache
+TORCH_CHUNK_BYTES = 256 * 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """What is to be computed of one set of episodes."""
+
+    episodes: EpisodeSet
+    is_wanted: dict[str, np.ndarray]  # for each head, (episodes,) bool
+    purpose: Purpose = Purpose.METRICS
+
+    @classmethod
+    def whole(
+        cls, episodes: EpisodeSet, heads: Iterable[str], purpose: Purpose = Purpose.METRICS
+    ) -> Self:
+        return cls(episodes, dict.fromkeys(heads, np.ones(episodes.count, bool)), purpose)
+
+    @property
+    def n_fits(self) -> int:
+        return sum(int(wanted.sum()) for wanted in self.is_wanted.values())
+
+
+class Finished(NamedTuple):
+    batch: Batch
+    head: str
+    piece: Piece
+
+
+class _Stretch(NamedTuple):
+    """Consecutive episodes that the same heads lack: one piece for each."""
+
+    batch: Batch
+    numbers: range
+    heads: list[str]
+    chunk_size: int
+
+    @property
+    def starts(self) -> range:
+        return range(0, len(self.numbers), self.chunk_size)
+
+    def chunks(self) -> list[Chunk]:
+        episodes = self.batch.episodes.take(self.numbers)
+        whole = Chunk(self.numbers, episodes, self.heads, self.batch.purpose)
+        return [whole[start : start + self.chunk_size] for start in self.starts]
+
+
+def _needs_torch(fitting: Fitting, batch: Batch) -> bool:
+    setting = batch.episodes.setting
+    solver = fitting.tasks.solver
+    heads = (fitting.heads[name, setting.name].head for name in batch.is_wanted)
+    objectives = (x.objective(*setting[:2]) for x in heads if isinstance(x, EvidentialHead))
+    converges = solver.protocol == "converged"
+    like = fitting.tasks.features
+    choices = (solver.choose(x, setting.n_way, like, converges) for x in objectives)
+    return not solver.prefers_kernel or any(choice.reason for choice in choices)
+
+
+def _chunk_size(fitting: Fitting, batch: Batch, workers: Workers) -> int:
+    """Episodes in flight on one thread or GPU: a whole number of groups."""
+    if batch.purpose is Purpose.SIGNATURE:
+        return GROUP  # what a random head draws must not depend on the machine
+    episodes = batch.episodes
+    n_way, n_shot, n_query = episodes.setting
+    support = n_way * n_shot * (2 if episodes.outliers else 1)
+    images = n_way * n_query * (1 + len(episodes.shifted)) + episodes.n_ood * len(episodes.ood)
+    if any(fitting.heads[name, episodes.setting.name].transductive for name in batch.is_wanted):
+        images += n_way * n_query * len(episodes.ood)  # the queries are in every mix
+    features = fitting.tasks.features
+    gathered = (support + images) * features.shape[1] * features.element_size()
+    if workers.device.type == "cpu" and not _needs_torch(fitting, batch):
+        return max(1, min(PIECE // 4, KERNEL_CHUNK_BYTES // gathered) // GROUP) * GROUP
+    # Torch's history holds 82 numbers a logit, and autograd some 150 more in float64. The CUDA
+    # engine needs less.
+    fit = support * (support + 82 * n_way) * features.element_size()
+    needed = 2 * gathered + fit + 1200 * n_way * (support + images // 4)
+    room = TORCH_CHUNK_BYTES
+    if workers.device.type == "cuda":
+        room = workers.executor.free_gpu_memory(workers.device) // 2
+    return max(1, room // needed // GROUP) * GROUP
+
+
+def _stretches(batch: Batch, chunk_size: int) -> Iterator[_Stretch]:
+    table = np.stack(list(batch.is_wanted.values()))
+    count = table.shape[1]
+    changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(0)) + 1
+    cuts = sorted({*changes.tolist(), *range(0, count, max(PIECE, chunk_size)), count})
+    for start, stop in itertools.pairwise(cuts):
+        if heads := [head for head, wanted in batch.is_wanted.items() if wanted[start]]:
+            yield _Stretch(batch, range(start, stop), heads, chunk_size)
+
+
+def finished_pieces(
+    fitting: Fitting, batches: Iterable[Batch], workers: Workers
+) -> Generator[Finished, None, None]:
+    """The workers run ahead, also into the next batch, and so never wait for drawing or storing."""
+    stretches = [
+        stretch
+        for batch in batches
+        for stretch in _stretches(batch, _chunk_size(fitting, batch, workers))
+    ]
+    chunks = (chunk for stretch in stretches for chunk in stretch.chunks())
+    with closing(workers.executor.map(fitting, chunks, workers.device)) as results:
+        for stretch in stretches:
+            parts = [next(results) for _ in stretch.starts]
+            for head in stretch.heads:
+                yield Finished(stretch.batch, head, Piece.joined([part[head] for part in parts]))
+
+
+def joined_by_batch(stream: Iterable[Finished]) -> Iterator[dict[str, Piece]]:
+    """For each batch in turn, each head's pieces as one."""
+    for batch, group in itertools.groupby(stream, lambda finished: finished.batch):
+        found = list(group)
+        yield {
+            head: Piece.joined([x.piece for x in found if x.head == head])
+            for head in batch.is_wanted
+        }
