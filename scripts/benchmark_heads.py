@@ -1,20 +1,22 @@
 """Time every head, and `prototype` beside easyfsl's evaluation loop if that is installed.
 
-    python scripts/benchmark_heads.py ID.npz OOD.npz OUTLIERS.npz
+    python scripts/benchmark_heads.py ID.npz OOD.npz VALIDATION.npz BASE.npz
 
 Times are milliseconds an episode, from row numbers to metrics.
 """
 
 import importlib.util
 from dataclasses import replace
+from operator import le
 from unittest import mock
 
 import numpy as np
 import torch
 from timing import SETTINGS, parser, prepared, seconds, show
 
-import fewshot_uq
 from fewshot_uq.fewshot.stream import Batch, finished_pieces
+from fewshot_uq.methods.base import Needs
+from fewshot_uq.methods.registry import METHODS
 from fewshot_uq.sampling.episode_set import EpisodeSet
 
 
@@ -40,13 +42,14 @@ def easyfsl_seconds(features: torch.Tensor, episodes: EpisodeSet, device: str) -
 
 def main() -> None:
     options = parser(__doc__)
-    for name in ("id", "ood", "outliers"):
+    for name in ("id", "ood", "outliers", "base"):
         options.add_argument(name)
     options.add_argument("--episodes", type=int, default=300)
     settings = vars(options.parse_args())
-    fitting, sets, workers = prepared(
-        settings | {"heads": fewshot_uq.list_heads(), "protocol": "paper"}
-    )
+    on_features = Needs(outliers=True, base=True, calibration=True)
+    names = [x for x, method in METHODS.items() if all(map(le, method.head().needs, on_features))]
+    more = {"heads": names, "calibration": settings["outliers"], "protocol": "paper"}
+    fitting, sets, workers = prepared(settings | more)
 
     def head_seconds(name: str, episodes: EpisodeSet) -> float:
         if not fitting.heads[name, episodes.setting.name].head.needs.outliers:
@@ -54,7 +57,7 @@ def main() -> None:
         return seconds(list, finished_pieces(fitting, [Batch.whole(episodes, [name])], workers))
 
     times = {}
-    for name in fewshot_uq.list_heads():
+    for name in names:
         for episodes in sets:
             head_seconds(name, replace(episodes, count=10))  # compiles
         times[name] = np.array([head_seconds(name, episodes) for episodes in sets])

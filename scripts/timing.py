@@ -14,6 +14,7 @@ from fewshot_uq.fewshot.episode_plan import episode_sets, wanted_settings
 from fewshot_uq.fewshot.features import feature_sources
 from fewshot_uq.fewshot.fitting import Fitting
 from fewshot_uq.fewshot.inputs import open_inputs
+from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.fewshot.lineup import line_up, tried_heads
 from fewshot_uq.runtime.devices import choose_device, environment
 from fewshot_uq.runtime.executors import Executor, Workers
@@ -45,9 +46,11 @@ def prepared(settings: dict[str, Any]) -> tuple[Fitting, list[EpisodeSet], Worke
     inputs = open_inputs(config, lineup.needs)
     sets = episode_sets(config, inputs)
     sources = feature_sources(inputs, config)
-    heads = tried_heads(lineup.heads, [episodes.setting for episodes in sets], sources)
     solver = Solver(config.protocol, config.solver == "auto")
-    return Fitting(*sources[0].features(inputs, config, solver, workers), heads), sets, workers
+    features = sources[0].features(inputs, config, solver, workers)
+    learner = Learner(lambda _: features, config.seed)
+    heads = tried_heads(lineup.heads, [episodes.setting for episodes in sets], sources, learner)
+    return learner.fitting(sources[0].label, heads), sets, workers
 
 
 def peak_gigabytes() -> float:

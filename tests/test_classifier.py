@@ -6,12 +6,11 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import blobs, encoded, pictures, tiny_network, write_folders
+from helpers import FEATURE_HEADS, blobs, encoded, pictures, tiny_network, write_folders
 from PIL import Image
 from sklearn.metrics import accuracy_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-import fewshot_uq
 from fewshot_uq import FewShotClassifier, InputError
 
 ROWS, LABELS = blobs(classes=6, size=200, width=64)
@@ -24,10 +23,11 @@ def test_scikit_learns_conventions(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("head", fewshot_uq.list_heads())
+@pytest.mark.parametrize("head", FEATURE_HEADS)
 def test_every_head_fits_classes_of_unequal_size(head):
     support = IS_KNOWN & (PLACE < 3 + LABELS)
-    classifier = FewShotClassifier(head).fit(ROWS[support], NAMES[support], outliers=ROWS[-12:])
+    others = {"base": blobs(1, width=64), "calibration": blobs(2, width=64), "outliers": ROWS[-12:]}
+    classifier = FewShotClassifier(head).fit(ROWS[support], NAMES[support], **others)
     assert pickle.loads(pickle.dumps(classifier)).score(ROWS[IS_KNOWN], NAMES[IS_KNOWN]) > 0.85
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 import torch
-from helpers import NETWORK_METHODS, blobs, pictures, train_networks
+from helpers import FEATURE_HEADS, NETWORK_METHODS, blobs, pictures, train_networks
 from losses import plain_iedl
 from parity import assert_parity
 
@@ -28,7 +28,8 @@ def test_the_cuda_engine_fits_built_in_and_own_losses(features):
 
 
 def test_converged_figures_do_not_depend_on_the_device(features):
-    settings = features | {"heads": fewshot_uq.list_heads(), "outliers": blobs(9), "episodes": 500}
+    settings = features | {"heads": FEATURE_HEADS, "episodes": 500}
+    settings |= {"outliers": blobs(9), "base": blobs(10), "calibration": blobs(11)}
     cpu, gpu = (fewshot_uq.run(**settings, protocol="converged", device=d) for d in ("cpu", "auto"))
     assert gpu.provenance["experiment"]["device"] == "cuda"
     np.testing.assert_allclose(

@@ -8,6 +8,7 @@ from .api.pretraining import pretrain as pretrain
 from .api.tuning import Tuning as Tuning
 from .api.tuning import tune as tune
 from .classifier import FewShotClassifier as FewShotClassifier
+from .methods.base import Classes as Classes
 from .methods.base import Head as Head
 from .methods.base import Prediction as Prediction
 from .methods.base import Task as Task

@@ -26,11 +26,11 @@ from fewshot_uq.data.readers.contents import as_numpy
 from fewshot_uq.data.screening import screen
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.methods.answers import answers_frame
-from fewshot_uq.methods.base import Head, Prediction, widened
+from fewshot_uq.methods.base import Classes, Head, Prediction, widened
 from fewshot_uq.methods.density import Density
 from fewshot_uq.methods.registry import build_head
 from fewshot_uq.methods.scaling import ScaledHead
-from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.methods.tasks import TaskBuilder, learn
 from fewshot_uq.methods.trial import TriedHead, try_out
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
@@ -115,8 +115,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         features = torch.tensor(np.concatenate([rows, self.outliers_]), dtype=widest_float(device))
         base_mean = None if self.base_mean_ is None else features.new_tensor(self.base_mean_)
         solver = Solver(self.protocol)
-        tasks = TaskBuilder(features, solver, base_mean, may_assume_balance=False).to(device)
         tried = TriedHead(self.head_, mixes_episodes=self.mixes_episodes_)
+        tasks = TaskBuilder(features, solver, base_mean, may_assume_balance=False)
+        tasks = tasks.for_head(tried.head, self.learned_).to(device)
         outliers = None
         if tried.head.needs.outliers:
             outliers = np.tile(np.arange(len(rows), len(features)), (len(support), 1))
@@ -135,16 +136,28 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("The fit did not converge. Raise the head's penalty.")
         return prediction
 
-    def _fitted_steps(self, steps: list[Step], calibration: Any) -> list[Step]:
-        """On episodes of the calibration classes, with the support set's class sizes."""
-        X, y = with_classes(*calibration if isinstance(calibration, tuple) else (calibration, None))
+    def _classes(self, examples: Any, name: str) -> Classes:
+        """From a pair (X, y), or a source."""
+        X, y = with_classes(*examples if isinstance(examples, tuple) else (examples, None))
         rows = self._features(X)
         names, labels = np.unique(column_or_1d(as_numpy(y)), return_inverse=True)
         if len(labels) != len(rows):
-            raise InputError(f"calibration has {len(rows)} examples but {len(labels)} labels.")
-        layout = Layout("calibration", labels, tuple(map(str, names)))
+            raise InputError(f"{name} has {len(rows)} examples but {len(labels)} labels.")
+        return Classes(torch.tensor(rows).float(), Layout(name, labels, tuple(map(str, names))))
+
+    def _learn(self, head: Head, base: Any, calibration: Classes | None) -> None:
+        self.base_mean_, self.learned_ = None, {}
+        if head.learns:
+            classes = self._classes(base, "base") if head.needs_base else None
+            self.learned_ = learn(head, classes, calibration, seed=0)
+        elif head.needs.base:
+            self.base_mean_ = self._features(base[0] if isinstance(base, tuple) else base).mean(0)
+
+    def _fitted_steps(self, steps: list[Step], calibration: Classes) -> list[Step]:
+        """On episodes of the calibration classes, with the support set's class sizes."""
+        rows = calibration.features.numpy()
         sizes = np.bincount(self.support_labels_)
-        support, query = episodes_like(sizes, layout, CALIBRATION_EPISODES)
+        support, query = episodes_like(sizes, calibration.layout, CALIBRATION_EPISODES)
         in_order = np.sort(self.support_labels_)
         parts = len(support) // PAPER.group_size
         answers = [
@@ -180,9 +193,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     def fit(
         self, X: Any, y: Any = None, outliers: Any = None, base: Any = None, calibration: Any = None
     ) -> Self:
-        """In the form of `X`, `outliers` are for Prior Networks and `base` for `base-center`.
+        """`outliers`, in the form of `X`, are for Prior Networks.
 
-        `calibration` is for `steps`: examples of other classes, as a pair (X, y) or a folder.
+        `base` and `calibration` are examples of other classes, each a pair (X, y) or a folder: for
+        `steps`, and for a head that learns across tasks. `base-center` takes X alone too.
         """
         steps = build_steps(StepSpec.checked(x, "steps") for x in as_list(self.steps or []))
         check_calibration(steps, CALIBRATION_EPISODES)
@@ -195,6 +209,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError("A Prior Network needs OOD training data: pass outliers.")
         if head.needs.base and base is None:
             raise InputError(f"{spec.label} needs examples of the base classes: pass base.")
+        if head.needs.calibration and calibration is None:
+            raise InputError(f"{spec.label} learns on examples of other classes: pass calibration.")
         if self.protocol not in ("paper", "converged"):
             raise InputError(f"The protocol is 'paper' or 'converged', not {self.protocol!r}.")
         X, y = with_classes(X, y)
@@ -209,12 +225,15 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 f"The support set has {len(labels)} example(s) of {len(self.classes_)} class(es). "
                 f"It needs more than one class, and {MAX_SUPPORT_IMAGES:,} examples at most."
             )
-        tried = try_out(head, spec.label, self.support_labels_, self.support_.shape[1])
+        is_used = calibrates or head.needs.calibration
+        others = self._classes(calibration, "calibration") if is_used else None
+        self._learn(head, base, others)
+        width = self.support_.shape[1]
+        tried = try_out(head, spec.label, self.support_labels_, width, lambda: self.learned_)
         self.mixes_episodes_ = tried.mixes_episodes
         self.outliers_ = self._features(outliers) if head.needs.outliers else self.support_[:0]
-        self.base_mean_ = self._features(base).mean(0) if head.needs.base else None
         self._predict_from(slice(None), self.support_[:1])  # a fit that fails does so now
-        self.steps_ = self._fitted_steps(steps, calibration) if calibrates else steps
+        self.steps_ = self._fitted_steps(steps, others) if others and calibrates else steps
         self.threshold_ = self._chosen_threshold()
         return self
 

@@ -5,19 +5,19 @@ import importlib.util
 import pytest
 import torch
 from comparing import assert_same_episodes, summary
-from helpers import blobs, start
+from helpers import FEATURE_HEADS, blobs, start
 
 import fewshot_uq
 from fewshot_uq.fewshot import fitting, stream
 
 
 @pytest.mark.parametrize(
-    ("heads", "solver"), [(fewshot_uq.list_heads(), "auto"), (["iedl", "softmax"], "torch")]
+    ("heads", "solver"), [(FEATURE_HEADS, "auto"), (["iedl", "softmax"], "torch")]
 )
 def test_figures_do_not_depend_on_threads_or_chunks(monkeypatch, heads, solver):
     data = {
         key: blobs(seed, width=100, spread=2.5)
-        for seed, key in enumerate(["id", "ood", "outliers"])
+        for seed, key in enumerate(["id", "ood", "outliers", "base", "calibration"])
     }
     settings = data | {
         "protocol": "paper",

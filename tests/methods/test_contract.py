@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import blobs, layout
+from helpers import FEATURE_HEADS, blobs, layout
 from other_device import DEVICE, OtherDevice
-from tasks import QUERY, SUPPORT, close, head, predict
+from tasks import QUERY, SUPPORT, close, head, learned, predict
 
-import fewshot_uq
 from fewshot_uq import Task
 from fewshot_uq.fewshot.features import Offsets
 from fewshot_uq.fewshot.fitting import Chunk, Fitting, Purpose
@@ -19,10 +18,8 @@ from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.sampling.episodes import Setting
 from fewshot_uq.solvers.solver import Solver
 
-HEADS = fewshot_uq.list_heads()
 
-
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", FEATURE_HEADS)
 class TestContract:
     def test_it_learns_and_gives_its_declared_scores(self, name):
         before, prediction = (SUPPORT.clone(), QUERY.clone()), predict(name)
@@ -46,7 +43,8 @@ class TestContract:
     def test_episode_order_column_order_precision_and_solver_do_not_matter(self, name):
         expected = predict(name).probabilities
         close(predict(name, lambda x: x[[2, 0]]).probabilities, expected[[2, 0]], 1e-9)
-        close(predict(name, lambda x: x.flip(-1)).probabilities, expected)
+        if not head(name).learns:  # what it has learned is of certain columns
+            close(predict(name, lambda x: x.flip(-1)).probabilities, expected)
         close(predict(name, lambda x: x.float()).probabilities, expected)
         close(predict(name, kernel=False).probabilities, expected)
 
@@ -69,7 +67,12 @@ def one_chunk(*names, protocol="converged"):
     episodes = EpisodeSet(Setting(3, 2, 15), 20, 0, *layouts, outliers=layout([240]))
     heads = {(name, "3w2s"): TriedHead(head(name), head(name).transductive) for name in names}
     tasks = TaskBuilder(rows, Solver(protocol))
-    fitting = Fitting(tasks, Offsets(ood={"ood": 240}, outliers=480), heads)
+    own = {
+        key: tasks.for_head(x.head, learned(key[0], 24))
+        for key, x in heads.items()
+        if x.head.learns
+    }
+    fitting = Fitting(tasks, Offsets(ood={"ood": 240}, outliers=480), heads, own)
     return fitting, Chunk(range(20), episodes.take(range(20)), list(names), Purpose.RESULTS)
 
 

@@ -17,6 +17,13 @@ from fewshot_uq.networks.runner import run_experiment
 from fewshot_uq.sampling.sampler import Layout
 
 NETWORK_METHODS = [name for name, method in METHODS.items() if method.network]
+BRIEFLY = {"metaqda": "metaqda(episodes=6)", "meta-density": "meta-density(steps=10)"}
+# Those that work on features alone, with little time to learn.
+FEATURE_HEADS = [
+    BRIEFLY.get(name, name)
+    for name, method in METHODS.items()
+    if not any(method.head().needs._replace(outliers=False, base=False, calibration=False))
+]
 
 
 def blobs(seed=0, classes=8, size=30, width=24, spread=0.8):

@@ -1,12 +1,15 @@
 """A small task, and a head's prediction on it."""
 
+import functools
+
 import numpy as np
 import torch
-from helpers import blobs
+from helpers import blobs, layout
 
-from fewshot_uq import Task
+from fewshot_uq import Classes, Task
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.methods.registry import build_head
+from fewshot_uq.methods.tasks import learn
 from fewshot_uq.solvers.solver import Solver
 
 LABELS = torch.arange(3).repeat_interleave(3)
@@ -25,9 +28,21 @@ def head(text):
     return build_head(HeadSpec.model_validate(text))
 
 
+@functools.cache
+def learned(text, width=48):
+    base, calibration = (blobs(seed, 12, 12, width, 0.5) for seed in (20, 21))
+    others = (Classes(torch.tensor(x).double(), layout([12] * 12)) for x, _ in (base, calibration))
+    return learn(head(text), *others, seed=0)
+
+
 def predict(text, change=lambda x: x, query=QUERY, kernel=True):
-    task = Task(change(SUPPORT), LABELS, 3, change(OUTLIERS), Solver("converged", kernel))
-    return head(text).fit_transformed(task)(change(query))
+    own, support, query = head(text), change(SUPPORT), change(query)
+    numbers = {name: x.to(support) for name, x in learned(text).items()}
+    support, query = (
+        own.embed(x.flatten(0, 1), numbers).unflatten(0, x.shape[:2]) for x in (support, query)
+    )
+    task = Task(support, LABELS, 3, change(OUTLIERS), Solver("converged", kernel), learned=numbers)
+    return own.fit_transformed(task)(query)
 
 
 def close(a, b, tolerance=3e-3):

@@ -104,8 +104,8 @@ def _add_predict(parser: Parser) -> None:
             "protocol",
         ],
         outliers="OOD training data for Prior Networks",
-        base="whose mean the base-center transforms subtract",
-        calibration="labelled examples of other classes, which --steps are fitted on",
+        base="base classes, for the base-center transforms and heads that learn",
+        calibration="labelled examples of other classes, for --steps and heads that learn",
         steps="temperature calibrates, and 'conformal(level=0.9)' adds sets of classes",
     )
     _add_model(parser)

@@ -56,7 +56,7 @@ def write_predictions(
 
     classifier = FewShotClassifier(backbone=dict(spec), **options)
     extras = {
-        key: (rows_of(pool), pool.class_of_rows) if key == "calibration" else rows_of(pool)
+        key: rows_of(pool) if key == "outliers" else (rows_of(pool), pool.class_of_rows)
         for key, pool in zip(others, rest, strict=True)
     }
     classifier.fit(rows_of(known), known.class_of_rows, **extras)

@@ -117,15 +117,20 @@ def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
+def _has_kernel(first: Tensor, second: Tensor) -> bool:
+    """The kernels round alike for any number of episodes, but have no gradient."""
+    return compiled.serves(first) and not (first.requires_grad or second.requires_grad)
+
+
 def inner_products(few: Tensor, many: Tensor) -> Tensor:
     """(E, n, D) and (E, m, D) -> (E, n, m), on any device."""
-    if not compiled.serves(few) or few.shape[::2] != many.shape[::2]:  # torch names a mismatch
+    if not _has_kernel(few, many) or few.shape[::2] != many.shape[::2]:  # torch names a mismatch
         return few @ many.mT
     return torch.from_numpy(_inner_products(as_array(few), as_array(many), few is many))
 
 
 def combinations(multiples: Tensor, rows: Tensor) -> Tensor:
     """(E, n, M) and (E, M, D) -> (E, n, D), on any device."""
-    if not compiled.serves(rows):
+    if not _has_kernel(multiples, rows):
         return multiples @ rows
     return torch.from_numpy(_combinations(as_array(multiples), as_array(rows)))

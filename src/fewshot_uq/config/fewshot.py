@@ -42,10 +42,10 @@ class Config(ExperimentConfig):
         "OOD training data for Prior Networks (default: --id at @val)", None, "SOURCE", DATA
     )
     base: Source | None = option(
-        "whose mean base-center subtracts (default: --id at @base)", None, "SOURCE", DATA
+        "for base-center and heads that learn (default: --id at @base)", None, "SOURCE", DATA
     )
     calibration: Source | None = option(
-        "whose episodes steps are fitted on (default: --id at @val)", None, "SOURCE", DATA
+        "for steps and heads that learn (default: --id at @val)", None, "SOURCE", DATA
     )
     equal_class_sizes: bool = option("cut every class to the smallest's size", False, group=DATA)
 

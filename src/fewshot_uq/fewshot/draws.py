@@ -19,10 +19,10 @@ class Draw(NamedTuple):
     disjoint_ood_counts: list[int]  # for how many of those each OOD set lasts
 
 
-def draw_episodes(config: Config, inputs: Inputs) -> list[Draw]:
+def draw_episodes(config: Config, inputs: Inputs, fits_steps: bool = False) -> list[Draw]:
     draws = []
     for test in episode_sets(config, inputs):
-        calibration = calibration_set(test, config, inputs) if inputs.calibration else None
+        calibration = calibration_set(test, config, inputs) if fits_steps else None
         # A Taskset's own choice of classes has no twin.
         twin = None if is_taskset(config.id.data) else disjoint_twin(test)
         disjoint, ood_counts = twin or (None, [])

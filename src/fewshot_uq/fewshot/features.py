@@ -12,10 +12,12 @@ from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
 from fewshot_uq.fewshot.inputs import Inputs
+from fewshot_uq.methods.base import Classes, Needs
 from fewshot_uq.methods.tasks import TaskBuilder
 from fewshot_uq.results.provenance import BackboneRecord
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.executors import Workers
+from fewshot_uq.runtime.files import text_digest
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episodes import Episodes
 from fewshot_uq.solvers.solver import Solver
@@ -47,6 +49,14 @@ class Offsets:
 class Features(NamedTuple):
     tasks: TaskBuilder
     offsets: Offsets
+    base: Classes | None  # for the heads that learn across tasks
+    calibration: Classes | None
+    fingerprints: dict[str, str]  # of the backbone, and of the data by config key
+
+    def identity(self, needs: Needs) -> list[str]:
+        """All that decides the features that a head learns from."""
+        keys = ["backbone", *(key for key in ("base", "calibration") if getattr(needs, key))]
+        return [self.fingerprints[key] for key in keys]
 
 
 @dataclass(frozen=True)
@@ -79,6 +89,13 @@ class FeatureSource:
         """Those of every data set, extracted or from the cache, as one tensor."""
         arrays = self._arrays(inputs, config, workers)
         dtype = getattr(torch, config.precision)
+
+        def classes(data: DataSet | None) -> Classes | None:
+            if data is None:
+                return None
+            return Classes(torch.from_numpy(arrays[data]).to(dtype), inputs.layouts[data])
+
+        base, calibration = classes(inputs.base), classes(inputs.calibration)
         base_mean = None
         if inputs.base:
             base_mean = torch.from_numpy(arrays.pop(inputs.base).mean(0, float)).to(dtype)
@@ -92,7 +109,11 @@ class FeatureSource:
             ood={label: starts[data] for label, data in inputs.ood.items()},
             shifted={label: starts[data] for label, data in inputs.shifted.items()},
         )
-        return Features(TaskBuilder(torch.from_numpy(rows).to(dtype), solver, base_mean), offsets)
+        limit = config.match_resolution and inputs.inside.screened.resolution
+        fingerprints = {key: data.screened.fingerprint for key, data in inputs.unseen.items()}
+        fingerprints["backbone"] = text_digest(self.record.weights, limit, config.precision)
+        tasks = TaskBuilder(torch.from_numpy(rows).to(dtype), solver, base_mean)
+        return Features(tasks, offsets, base, calibration, fingerprints)
 
 
 def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) -> str:

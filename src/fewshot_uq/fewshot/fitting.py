@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,10 +13,10 @@ from torch import Tensor
 
 from fewshot_uq.fewshot.asking import Queries
 from fewshot_uq.fewshot.features import Offsets
-from fewshot_uq.fewshot.lineup import TriedHeads
 from fewshot_uq.fewshot.measuring import Answers, measure
 from fewshot_uq.methods.base import widened
 from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.results.pieces import GROUP, Piece
 from fewshot_uq.runtime.threads import seeded_alone
@@ -92,10 +93,17 @@ class Fitting:
     tasks: TaskBuilder
     offsets: Offsets
     heads: TriedHeads
-    steps: Mapping[tuple[str, str], Sequence[Step]] = field(default_factory=dict)  # as `heads`
+    # Both with the keys of `heads`.
+    own_tasks: Mapping[tuple[str, str], TaskBuilder] = field(default_factory=dict)
+    steps: Mapping[tuple[str, str], Sequence[Step]] = field(default_factory=dict)
 
     def to(self, device: torch.device) -> Self:
-        return replace(self, tasks=self.tasks.to(device))
+        moved = cache(lambda tasks: tasks.to(device))
+        own = {key: moved(tasks) for key, tasks in self.own_tasks.items()}
+        return replace(self, tasks=moved(self.tasks), own_tasks=own)
+
+    def tasks_of(self, head: str, setting: str) -> TaskBuilder:
+        return self.own_tasks.get((head, setting), self.tasks)
 
     def __call__(self, chunk: Chunk) -> dict[str, Piece]:
         """Each head's piece. A chunk that runs out of memory is done in halves."""
@@ -111,12 +119,12 @@ class Fitting:
         first, second = self(chunk[:half]), self(chunk[half:])
         return {name: Piece.joined([first[name], second[name]]) for name in chunk.heads}
 
-    def _queries(self, numbers: range, episodes: Episodes) -> Queries:
+    def _queries(self, tasks: TaskBuilder, numbers: range, episodes: Episodes) -> Queries:
         def by_name(names: dict[str, int], sets: Sequence[np.ndarray]) -> dict[str, Tensor]:
             return dict(zip(names, map(self.tasks.on_device, sets), strict=False))
 
         return Queries(
-            tasks=self.tasks,
+            tasks=tasks,
             episodes=numbers,
             clean=self.tasks.on_device(episodes.query).flatten(1),
             ood=by_name(self.offsets.ood, episodes.ood),
@@ -133,21 +141,27 @@ class Fitting:
     def _fit(self, chunk: Chunk) -> dict[str, Piece]:
         """The heads share the gathered features and the Gram matrices."""
         episodes = self.offsets.applied(chunk.episodes, chunk.purpose is Purpose.CALIBRATION)
-        task = self.tasks.task(episodes.support, outliers=episodes.outliers)
+        builders = {name: self.tasks_of(name, chunk.setting) for name in chunk.heads}
+        distinct = dict.fromkeys(builders.values())
+        tasks = {x: x.task(episodes.support, outliers=episodes.outliers) for x in distinct}
         predictors, engines = {}, {}
-        for name in chunk.heads:
+        for name, builder in builders.items():
+            task = tasks[builder]
             task.solver.used.clear()
             predictors[name] = self.heads[name, chunk.setting].fit(task)
             engines[name] = dict(task.solver.used)
 
         # Gathered only now, so that they are still in the cache when they are read.
-        queries = self._queries(chunk.numbers, episodes)
+        queries = {x: self._queries(x, chunk.numbers, episodes) for x in distinct}
         labels = self._labels(episodes)
-        ood_sizes = {name: rows.shape[1] for name, rows in queries.ood.items()}
+        sizes = [rows.shape[1] for rows in episodes.ood]
+        ood_sizes = dict(zip(self.offsets.ood, sizes, strict=False))
         outcomes = {}
         for name, predict in predictors.items():
             key = name, chunk.setting
-            answers = queries.answers(self.heads[key], predict, self.steps.get(key, ()))
+            answers = queries[builders[name]].answers(
+                self.heads[key], predict, self.steps.get(key, ())
+            )
             outcomes[name] = _outcome(answers, labels, ood_sizes, chunk)
         # Only now does the host wait for a GPU, which has had every head's work queued.
         return {name: x.as_piece(chunk.numbers, engines[name]) for name, x in outcomes.items()}

@@ -22,8 +22,8 @@ class Inputs:
     inside: DataSet
     ood: dict[str, DataSet]  # by label; held-out classes are `inside` itself
     outliers: DataSet | None = None  # OOD training data
-    base: DataSet | None = None  # only its mean is used
-    calibration: DataSet | None = None  # whose episodes steps are fitted on
+    base: DataSet | None = None  # for the base-center transforms, and for heads that learn
+    calibration: DataSet | None = None  # for fitted steps, and for heads that learn
     shifted: dict[str, Shifted] = field(default_factory=dict)  # by label
 
     @property
@@ -47,7 +47,7 @@ class Inputs:
     def _groups(self, data: DataSet) -> np.ndarray | None:
         """Its own, if episodes are drawn from it. Else the in-distribution ones that it shows."""
         inside = self.inside
-        if data in (inside, self.calibration):
+        if data in (inside, self.base, self.calibration):
             return data.groups
         if isinstance(data, Shifted) and not data.is_row_for_row:
             rows = data.originals
@@ -78,8 +78,8 @@ def open_data_set(source: Source, config: Config) -> DataSet:
 
 _UNSEEN = {  # by key: its split of the in-distribution source, and what needs it
     "outliers": ("val", "Prior Networks need OOD training data, by default validation classes"),
-    "base": ("base", "The base-center transforms need the base classes"),
-    "calibration": ("val", "Steps are fitted on other classes, by default validation classes"),
+    "base": ("base", "A head needs the base classes"),
+    "calibration": ("val", "A step or a head learns on other classes, by default validation ones"),
 }
 
 
@@ -106,14 +106,15 @@ def _open_ood(source: Source, inside: DataSet, config: Config) -> DataSet:
     return outside
 
 
-def open_inputs(config: Config, needs: Needs | None = None, calibrates: bool = False) -> Inputs:
+def open_inputs(config: Config, needs: Needs | None = None, fits_steps: bool = False) -> Inputs:
     inside = open_data_set(config.id, config)
     refuse_lookalikes(inside)
     ood = {source.label: _open_ood(source, inside, config) for source in config.ood}
     tested = Inputs(inside, ood).distinct
-    is_needed = (needs or Needs())._asdict() | {"calibration": calibrates}
+    needs = needs or Needs()
+    is_needed = needs._replace(calibration=needs.calibration or fits_steps)._asdict()
     unseen = {key: _open_unseen(config, key, tested) for key in _UNSEEN if is_needed[key]}
-    if calibrates and is_needed["outliers"]:
+    if fits_steps and needs.outliers:
         remedy = "A Prior Network cannot be calibrated on its outliers: set --outliers SOURCE@base."
         unseen["outliers"] = unseen_part(unseen["outliers"], unseen["calibration"], remedy)
     open_data = partial(open_data_set, config=config)

@@ -1,24 +1,23 @@
 """A run's heads, with sweeps spelt out and each head's options for each setting."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.fewshot.features import FeatureSource
+from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.methods.base import Head, Needs
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import build_head, option_name, swept_options
-from fewshot_uq.methods.trial import TriedHead, try_out
+from fewshot_uq.methods.trial import TriedHeads, try_out
 from fewshot_uq.results.provenance import OptionValues, Sweep
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episodes import Setting
-
-TriedHeads = dict[tuple[str, str], TriedHead]
-"""By the head's label and the setting's name."""
 
 
 @dataclass(frozen=True)
@@ -118,17 +117,22 @@ def line_up(
 
 
 def tried_heads(
-    heads: dict[str, NamedHead], settings: Sequence[Setting], sources: Iterable[FeatureSource]
+    heads: dict[str, NamedHead],
+    settings: Sequence[Setting],
+    sources: Collection[FeatureSource],
+    learner: Learner,
 ) -> TriedHeads:
     """Each head as it is in each setting, tried at every backbone's width."""
-    widths = sorted({source.width for source in sources})
+    by_width = {source.width: source.label for source in sources}
     found: TriedHeads = {}
     for label, head in heads.items():
         tried = {}
         for setting in settings:
+            there = head.at(*setting[:2])
             labels = np.repeat(np.arange(setting.n_way), setting.n_shot)
-            for width in widths:
-                tried[setting.name] = try_out(head.at(*setting[:2]), label, labels, width)
+            for width, backbone in by_width.items():
+                learned = partial(learner.learned, backbone, there)
+                tried[setting.name] = try_out(there, label, labels, width, learned)
         transductive = any(x.transductive for x in tried.values())  # a row is ranked as one
         found |= {(label, name): replace(x, transductive=transductive) for name, x in tried.items()}
         plain = [setting for setting in settings if not head.spec.own_options(*setting[:2])]

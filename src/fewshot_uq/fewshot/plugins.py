@@ -10,10 +10,10 @@ import torch
 from fewshot_uq.fewshot.calibration import stored_steps
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.fitting import Fitting, Purpose
-from fewshot_uq.fewshot.lineup import TriedHeads
 from fewshot_uq.fewshot.stream import PIECE, Batch, finished_pieces, joined_by_batch
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import code_digest, is_built_in
+from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.results.folder import refuse_other_experiment
 from fewshot_uq.results.pieces import GROUP, Cell, Piece, first_stored_piece
 from fewshot_uq.results.provenance import PlannedCell, Provenance, Signature
@@ -72,9 +72,9 @@ class Plugins:
     workers: Workers
 
     def signature(self, backbone: str, label: str, episodes: EpisodeSet) -> Signature | None:
-        """None for a built-in head."""
+        """None for a built-in head, unless it has learned, which every shard must do alike."""
         tried = self.heads[label, episodes.setting.name]
-        if is_built_in(tried.head):
+        if is_built_in(tried.head) and not tried.head.learns:
             return None
         if isinstance(tried.head, EvidentialHead) and not tried.fits_with_own_code:
             return _of_loss(tried.head, episodes.setting, self.solver)

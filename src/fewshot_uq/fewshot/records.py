@@ -12,9 +12,10 @@ from fewshot_uq.data.opening import located
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.features import FeatureSource
 from fewshot_uq.fewshot.inputs import Inputs
-from fewshot_uq.fewshot.lineup import Lineup, NamedHead, TriedHeads
+from fewshot_uq.fewshot.lineup import Lineup, NamedHead
 from fewshot_uq.methods.base import Needs
 from fewshot_uq.methods.registry import code_digest, revision_of
+from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import (
     DataSets,
@@ -72,7 +73,7 @@ def experiment_record(
         device=device.type,
         steps=list(map(str, steps)),
         shifted_data=[(label, data.screened.fingerprint) for label, data in inputs.shifted.items()],
-        calibration_data=_fingerprint(inputs.calibration),
+        calibration_data=_fingerprint(inputs.calibration) if draws[0].calibration else None,
         calibration_episodes=draws[0].calibration.count if draws[0].calibration else None,
     )
 
@@ -85,6 +86,7 @@ def head_record(head: NamedHead, transductive: bool, inputs: Inputs) -> HeadReco
         revision=revision_of(head.usual),
         outliers=_fingerprint(inputs.outliers) if needs.outliers else None,
         base=_fingerprint(inputs.base) if needs.base else None,
+        calibration=_fingerprint(inputs.calibration) if needs.calibration else None,
         transductive=transductive,
         options=head.options,
         per_setting=head.options_per_setting,

@@ -9,8 +9,8 @@ from fewshot_uq.fewshot.calibration import with_steps
 from fewshot_uq.fewshot.draws import draw_episodes
 from fewshot_uq.fewshot.episode_plan import wanted_settings
 from fewshot_uq.fewshot.features import feature_sources
-from fewshot_uq.fewshot.fitting import Fitting
 from fewshot_uq.fewshot.inputs import open_inputs
+from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.fewshot.lineup import line_up, tried_heads
 from fewshot_uq.fewshot.pictures import store_pictures
 from fewshot_uq.fewshot.plugins import Plugins
@@ -32,15 +32,17 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
     lineup = line_up(config.heads, wanted_settings(config), config.protocol)
     steps = build_steps(config.steps)
     check_calibration(steps, config.calibration_episodes or CALIBRATION_EPISODES)
-    inputs = open_inputs(config, lineup.needs, calibrates=not all(x.is_fitted for x in steps))
-    draws = draw_episodes(config, inputs)
+    fits_steps = not all(step.is_fitted for step in steps)
+    inputs = open_inputs(config, lineup.needs, fits_steps)
+    draws = draw_episodes(config, inputs, fits_steps)
     sources = {source.label: source for source in feature_sources(inputs, config)}
-    heads = tried_heads(lineup.heads, [x.test.setting for x in draws], sources.values())
     solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
 
-    @lru_cache(maxsize=1)  # features are extracted when first needed, one backbone's at a time
-    def fitting_on(backbone: str) -> Fitting:
-        return Fitting(*sources[backbone].features(inputs, config, solver, workers), heads)
+    # Features are extracted when first needed, and only one backbone's are held at a time.
+    features_on = lru_cache(1)(lambda x: sources[x].features(inputs, config, solver, workers))
+    learner = Learner(features_on, config.seed, folder)
+    heads = tried_heads(lineup.heads, [x.test.setting for x in draws], sources.values(), learner)
+    fitting_on = lru_cache(1)(lambda backbone: learner.fitting(backbone, heads))
 
     # What the folder is told, and whether it holds the same experiment.
     config_used = resolved_config(config, inputs, draws, sources.values())
@@ -61,6 +63,7 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
         for backbone in sources:
             if batches := missing_batches(folder, backbone, lineup.heads, draws, shard):
                 fitting = fitting_on(backbone)
+                learner.store()
                 fitting = with_steps(
                     fitting, steps, draws, workers, folder=folder, backbone=backbone
                 )

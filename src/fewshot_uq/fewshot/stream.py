@@ -84,7 +84,8 @@ def _chunk_size(fitting: Fitting, batch: Batch, workers: Workers) -> int:
     if any(fitting.heads[name, episodes.setting.name].transductive for name in batch.is_wanted):
         images += n_way * n_query * len(episodes.ood)  # the queries are in every mix
     features = fitting.tasks.features
-    gathered = (support + images) * features.shape[1] * features.element_size()
+    builders = {fitting.tasks_of(name, episodes.setting.name) for name in batch.is_wanted}
+    gathered = (support + images) * sum(x.features[0].nbytes for x in builders)
     if workers.device.type == "cpu" and not _needs_torch(fitting, batch):
         return max(1, min(PIECE // 4, KERNEL_CHUNK_BYTES // gathered) // GROUP) * GROUP
     # Torch's history holds 82 numbers a logit, and autograd some 150 more in float64. The CUDA

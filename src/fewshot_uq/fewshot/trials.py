@@ -1,8 +1,8 @@
 """What tuning has tried: measured once, and kept so that the search can go on later."""
 
 import json
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,15 +11,16 @@ from pydantic import BaseModel
 
 from fewshot_uq.config.options import call_text
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.fewshot.features import Features, FeatureSource
-from fewshot_uq.fewshot.fitting import Fitting
+from fewshot_uq.fewshot.features import FeatureSource
 from fewshot_uq.fewshot.inputs import Inputs
-from fewshot_uq.fewshot.lineup import NamedHead, TriedHeads, tried_heads
+from fewshot_uq.fewshot.learning import Learner
+from fewshot_uq.fewshot.lineup import NamedHead, tried_heads
 from fewshot_uq.fewshot.plugins import Plugins
 from fewshot_uq.fewshot.progress import Progress
 from fewshot_uq.fewshot.records import head_record
 from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined_by_batch
 from fewshot_uq.methods.base import Head
+from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.metrics.catalogue import METRICS, own_score
 from fewshot_uq.results.pieces import Piece
 from fewshot_uq.results.provenance import Experiment, HeadRecord, OptionValues, Signature
@@ -90,7 +91,7 @@ class Validator:
     experiment: Experiment
     inputs: Inputs
     sources: list[FeatureSource]
-    features_of: Callable[[str], Features]  # a backbone
+    learner: Learner
     solver: Solver
     steps: Sequence[Step]
     workers: Workers
@@ -104,7 +105,9 @@ class Validator:
         return (self.folder and Trials.read(self.folder / TRIALS_NAME)) or Trials()
 
     def _fit(self, heads: TriedHeads, backbone: str, episodes: EpisodeSet) -> dict[str, Piece]:
-        fitting = Fitting(*self.features_of(backbone), heads, dict.fromkeys(heads, self.steps))
+        fitting = replace(
+            self.learner.fitting(backbone, heads), steps=dict.fromkeys(heads, self.steps)
+        )
         batch = Batch.whole(episodes, [name for name, _ in heads])
         stream = self._progress.bars(finished_pieces(fitting, [batch], self.workers))
         (pieces,) = joined_by_batch(stream)
@@ -115,9 +118,7 @@ class Validator:
         if not self.folder:
             return None
         ((name, _),) = head
-        plugins = Plugins(
-            head, self.solver, lambda x: Fitting(*self.features_of(x), head), self.workers
-        )
+        plugins = Plugins(head, self.solver, lambda x: self.learner.fitting(x, head), self.workers)
         return plugins.signature(backbone, name, episodes)
 
     def measure(
@@ -137,7 +138,7 @@ class Validator:
         for spec in specs:
             head = NamedHead.of(spec.at(setting.n_way, setting.n_shot))
             name = call_text(head.spec.head, head.spec.options)
-            tried = tried_heads({name: head}, [setting], [source])
+            tried = tried_heads({name: head}, [setting], [source], self.learner)
             record = head_record(head, tried[name, setting.name].transductive, self.inputs)
             digests.append(digest := _digest(self.experiment, record, source, episodes))
             if digest in self._seen:

@@ -16,6 +16,7 @@ from fewshot_uq.fewshot.draws import draw_episodes
 from fewshot_uq.fewshot.episode_plan import wanted_settings
 from fewshot_uq.fewshot.features import feature_sources
 from fewshot_uq.fewshot.inputs import open_inputs
+from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.fewshot.lineup import line_up
 from fewshot_uq.fewshot.records import experiment_record
 from fewshot_uq.fewshot.trials import Trial, Validator
@@ -202,11 +203,12 @@ def _validator(config: Config, folder: Path | None) -> tuple[Validator, list[Epi
     draws = draw_episodes(config, inputs)
     sources = {source.label: source for source in feature_sources(inputs, config)}
     solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
+    features_on = cache(lambda label: sources[label].features(inputs, config, solver, workers))
     validator = Validator(
         experiment=experiment_record(config, inputs, draws, steps, workers.device),
         inputs=inputs,
         sources=list(sources.values()),
-        features_of=cache(lambda label: sources[label].features(inputs, config, solver, workers)),
+        learner=Learner(features_on, config.seed),
         solver=solver,
         steps=steps,
         workers=workers,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor
 
 from fewshot_uq.compiled.products import combinations
@@ -14,9 +15,33 @@ from fewshot_uq.config.options import Options
 from fewshot_uq.dirichlet import measures
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.runtime.threads import unlocked_cached_property
+from fewshot_uq.sampling.episodes import Setting
+from fewshot_uq.sampling.sampler import Layout, draw_inside
 from fewshot_uq.solvers.problem import Objective, Problem
 from fewshot_uq.solvers.solver import Solver
 from fewshot_uq.solvers.span import Span
+
+Learned = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Classes:
+    """Labelled features of classes that are never tested on."""
+
+    features: Tensor  # (n, D)
+    layout: Layout
+
+    @property
+    def labels(self) -> Tensor:
+        """(n,), from 0."""
+        return torch.from_numpy(self.layout.labels).long()
+
+    def episodes(self, n_way: int, n_shot: int, n_query: int, count: int) -> tuple[Tensor, Tensor]:
+        """Row numbers of support sets (E, N, K) and queries (E, N, Q), by torch's generator."""
+        seed = int(torch.randint(2**62, (), device="cpu"))
+        rows = draw_inside(self.layout, Setting(n_way, n_shot, n_query), seed, range(count))
+        support, query = torch.from_numpy(rows).split([n_shot, n_query], 2)
+        return support, query
 
 
 def class_means(rows: Tensor, one_hot: Tensor) -> Tensor:
@@ -35,6 +60,7 @@ class Task:
     outliers: Tensor | None = None  # (E, any, D): OOD training data, for a head that asks for it
     solver: Solver = field(default_factory=Solver)
     base_mean: Tensor | None = None  # (D,): of the base classes' features, if a transform needs it
+    learned: Learned = field(default_factory=dict)  # what the head's `learn` gave
     may_assume_balance: bool = True  # of the queries' classes. A user's own images have none.
 
     @unlocked_cached_property
@@ -49,6 +75,13 @@ class Task:
     def class_means(self, rows: Tensor) -> Tensor:
         """(E, M, D) -> (E, N, D), for the support set or anything made from it."""
         return class_means(rows, self.one_hot)
+
+    def by_class(self, rows: Tensor) -> Tensor:
+        """(E, M, D) -> (E, N, K, D). A class with fewer than K images has rows of zeros."""
+        ranks = (self.one_hot.cumsum(0) * self.one_hot).sum(1).long() - 1
+        padded = rows.new_zeros(len(rows), self.n_way, int(ranks.max()) + 1, rows.shape[2])
+        padded[:, self.labels, ranks] = rows
+        return padded
 
     def problem(self, objective: Objective, span: Span | None = None) -> Problem:
         return Problem(span or self.span, self.labels, self.n_way, objective)
@@ -172,6 +205,7 @@ class Needs(NamedTuple):
 
     outliers: bool = False
     base: bool = False
+    calibration: bool = False
 
     @classmethod
     def of_any(cls, heads: Iterable["Head"]) -> Self:
@@ -188,6 +222,8 @@ class Head(Options):
     confidence_score: ClassVar[str] = "max_alpha"  # the two scores that tables show
     ood_score: ClassVar[str] = "alpha0"
     needs_outliers: ClassVar[bool] = False
+    needs_base: ClassVar[bool] = False  # the two kinds of classes that `learn` may be given
+    needs_calibration: ClassVar[bool] = False
     transductive: ClassVar[bool] = False  # whether an answer may depend on the other images
     search_space: ClassVar[dict[str, list[Any]]] = {}  # what `tune` tries by default
 
@@ -196,7 +232,36 @@ class Head(Options):
     @property
     def needs(self) -> Needs:
         centers_on_base = _TRANSFORMS[self.transform].origin == "base"
-        return Needs(outliers=self.needs_outliers, base=centers_on_base)
+        return Needs(
+            outliers=self.needs_outliers,
+            base=self.needs_base or centers_on_base,
+            calibration=self.needs_calibration,
+        )
+
+    @property
+    def learns(self) -> bool:
+        return self.needs_base or self.needs_calibration
+
+    @property
+    def has_own_features(self) -> bool:
+        """Whether its tasks differ from those that the other heads share."""
+        return self.learns or type(self).embed is not Head.embed
+
+    @model_validator(mode="after")
+    def _learns_what_it_declares(self) -> Self:
+        if self.learns != (type(self).learn is not Head.learn):
+            raise ValueError("`learn` goes together with needs_base or needs_calibration = True.")
+        if self.learns and self.transform != "none":
+            raise ValueError("a head that learns across tasks takes no transform.")
+        return self
+
+    def learn(self, base: Classes | None, calibration: Classes | None) -> Learned:
+        """Once for each backbone, from the classes that it needs. `fit` gets `task.learned`."""
+        return {}
+
+    def embed(self, features: Tensor, learned: Learned) -> Tensor:
+        """(n, D) -> (n, any): what `fit` and its predictor see. It is done once an image."""
+        return features
 
     @abstractmethod
     def fit(self, task: Task) -> Predictor:

@@ -15,8 +15,12 @@ from fewshot_uq.methods.base import Head
 from fewshot_uq.methods.custom import CustomLoss, OwnLossNetwork, head_of_loss
 from fewshot_uq.methods.density_auto import DensityAuto
 from fewshot_uq.methods.edl import EDL, EDLNetwork
+from fewshot_uq.methods.gp import GaussianProcess
 from fewshot_uq.methods.iedl import IEDL, IEDLLogdetOnly, IEDLNetwork, IEDLWeightsOnly
 from fewshot_uq.methods.knn import NearestNeighbors
+from fewshot_uq.methods.mahalanobis import Mahalanobis
+from fewshot_uq.methods.meta_density import MetaDensity
+from fewshot_uq.methods.metaqda import MetaQDA
 from fewshot_uq.methods.network import InNetwork
 from fewshot_uq.methods.oslo import OSLO
 from fewshot_uq.methods.protonet import ProtoNet
@@ -54,6 +58,10 @@ METHODS = {
     "density": Method("Density", density.Density),
     "density-auto": Method("Density-auto", DensityAuto),
     "knn": Method("k-NN", NearestNeighbors),
+    "gp": Method("GP", GaussianProcess),
+    "mahalanobis": Method("Mahalanobis", Mahalanobis),
+    "metaqda": Method("MetaQDA", MetaQDA),
+    "meta-density": Method("Meta-density", MetaDensity),
     "tim": Method("TIM", TIM),
     "pt-map": Method("PT-MAP", PTMAP),
     "oslo": Method("OSLO", OSLO),

@@ -7,20 +7,38 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.methods.base import Task
+from fewshot_uq.methods.base import Classes, Head, Learned, Task
+from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.solver import Solver
 
+_EMBEDDED_AT_ONCE = 4096
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class TaskBuilder:
     features: Tensor  # (n, D): the rows of every data set, one after another
     solver: Solver = field(default_factory=Solver)
     base_mean: Tensor | None = None  # (D,)
+    learned: Learned = field(default_factory=dict)
     may_assume_balance: bool = True
 
     def to(self, device: torch.device) -> Self:
         mean = None if self.base_mean is None else self.base_mean.to(device)
-        return replace(self, features=self.features.to(device), base_mean=mean)
+        learned = {name: x.to(device) for name, x in self.learned.items()}
+        return replace(self, features=self.features.to(device), base_mean=mean, learned=learned)
+
+    def for_head(self, head: Head, learned: Learned) -> Self:
+        """With what the head has learned, and with the features as it embeds them."""
+        dtype = self.features.dtype
+        learned = {key: x.to(dtype) if x.is_floating_point() else x for key, x in learned.items()}
+        if type(head).embed is Head.embed:
+            return replace(self, learned=learned)
+        with torch.no_grad():
+            blocks = [
+                head.embed(x.clone(), learned) for x in self.features.split(_EMBEDDED_AT_ONCE)
+            ]
+        return replace(self, features=torch.cat(blocks), learned=learned)
 
     def on_device(self, numbers: np.ndarray | Tensor) -> Tensor:
         return torch.as_tensor(numbers, device=self.features.device)
@@ -47,5 +65,34 @@ class TaskBuilder:
             outliers=None if outliers is None else self.take(outliers),
             solver=self.solver.anew(),
             base_mean=self.base_mean,
+            learned=self.learned,
             may_assume_balance=self.may_assume_balance,
         )
+
+
+def learn(head: Head, base: Classes | None, calibration: Classes | None, seed: int) -> Learned:
+    """On one thread of the CPU and from the seed, so that every shard learns the same."""
+
+    def own(classes: Classes | None, is_needed: bool) -> Classes | None:
+        """A plug-in may write into what the other heads read."""
+        return (
+            replace(classes, features=classes.features.clone()) if classes and is_needed else None
+        )
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with seeded_alone(seed), torch.enable_grad():
+            learned = head.learn(
+                own(base, head.needs_base), own(calibration, head.needs_calibration)
+            )
+    finally:
+        torch.set_num_threads(threads)
+    name = type(head).__name__
+    if not isinstance(learned, dict) or not all(
+        isinstance(key, str) and isinstance(x, Tensor) for key, x in learned.items()
+    ):
+        raise InputError(f"The head '{name}': learn must return a dictionary of tensors, by name.")
+    if not all(x.isfinite().all() for x in learned.values()):
+        raise InputError(f"The head '{name}' has learned NaN or infinity. Lower its learning rate.")
+    return {key: x.detach().cpu().contiguous().clone() for key, x in learned.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, Prediction, Predictor, Task
+from fewshot_uq.methods.base import Head, Learned, Prediction, Predictor, Task
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import is_built_in
 from fewshot_uq.methods.tasks import TaskBuilder
@@ -50,12 +50,16 @@ class TriedHead:
         return predict
 
 
+TriedHeads = dict[tuple[str, str], TriedHead]
+"""By the head's label and the setting's name."""
+
+
 def _copied(task: Task, episodes: slice) -> Task:
     """A plug-in may write into what the other heads read."""
     outliers = None if task.outliers is None else task.outliers[episodes]
     part = replace(task, support=task.support[episodes], outliers=outliers)
     copies: Any = {key: x.clone() for key, x in vars(part).items() if isinstance(x, Tensor)}
-    return replace(part, **copies)
+    return replace(part, **copies, learned={key: x.clone() for key, x in task.learned.items()})
 
 
 def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, ...]) -> None:
@@ -74,13 +78,15 @@ def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, 
         )
 
 
-def _trial(head: Head, name: str, labels: np.ndarray, width: int) -> Callable[..., list[Tensor]]:
+def _trial(
+    head: Head, name: str, labels: np.ndarray, width: int, learned: Learned
+) -> Callable[..., list[Tensor]]:
     """A function that gives some answers of the first of two episodes, in varied company."""
     size = 2 * len(labels) + _IMAGES
     usual = torch.rand(2 * size, width, generator=torch.Generator().manual_seed(0))
     features = torch.cat([usual, 5 * usual**8 - 1])  # ordinary rows, then very different ones
     solver = Solver(prefers_kernel=False)  # nothing is compiled for a trial
-    tasks = TaskBuilder(features, solver, base_mean=usual.mean(0))
+    tasks = TaskBuilder(features, solver, base_mean=usual.mean(0)).for_head(head, learned)
 
     def answers(other_images: bool = False, other_episode: bool = False) -> list[Tensor]:
         rows = np.arange(2 * size).reshape(2, size)
@@ -118,13 +124,15 @@ def _differ(first: list[Tensor], second: list[Tensor], *repeats: list[Tensor]) -
     return False
 
 
-def try_out(head: Head, name: str, labels: np.ndarray, width: int) -> TriedHead:
+def try_out(
+    head: Head, name: str, labels: np.ndarray, width: int, learned: Callable[[], Learned]
+) -> TriedHead:
     """On support sets with these `labels` (M,), so that faults show now and not hours later."""
     head.check_ways(int(labels.max()) + 1)
     declared = TriedHead(head, head.transductive)
     if not declared.fits_with_own_code:
         return declared
-    answers = _trial(head, name, labels, width)
+    answers = _trial(head, name, labels, width, learned())
     with seeded_alone():
         first = answers()
         is_random = _differ(first, answers())

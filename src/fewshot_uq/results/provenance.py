@@ -106,8 +106,9 @@ class HeadRecord(Part):
     head: str
     code: str | None  # of a plug-in's source. It counts only where no `Signature` can be compared.
     revision: int = 1
-    outliers: str | None
+    outliers: str | None  # this and the next two: the fingerprints of the data that it was given
     base: str | None = None
+    calibration: str | None = None
     transductive: bool = False
     options: OptionValues
     per_setting: dict[str, OptionValues] = {}

@@ -18,6 +18,7 @@ from fewshot_uq.runtime.outputs import (
     DISJOINT_FOLDER,
     EPISODES_RECORD,
     FIGURES_FOLDER,
+    LEARNED_FOLDER,
     METRICS_FOLDER,
     NETWORKS_FOLDER,
     NETWORKS_RECORD,
@@ -39,7 +40,9 @@ class Kind(NamedTuple):
         return self.record, CONFIG_NAME, SUMMARY_NAME, *self.contents
 
 
-EPISODES = Kind("few-shot", "load_results", EPISODES_RECORD, (METRICS_FOLDER, DISJOINT_FOLDER))
+EPISODES = Kind(
+    "few-shot", "load_results", EPISODES_RECORD, (METRICS_FOLDER, DISJOINT_FOLDER, LEARNED_FOLDER)
+)
 NETWORKS = Kind(
     "whole-network", "load_network_results", NETWORKS_RECORD, (NETWORKS_FOLDER, FIGURES_FOLDER)
 )

@@ -18,15 +18,15 @@ _drawing = threading.RLock()
 
 
 @contextmanager
-def seeded_alone() -> Iterator[None]:
+def seeded_alone(seed: int = 0) -> Iterator[None]:
     """For a user's code that draws from the global generators. They are left as they were."""
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
     with _drawing, torch.random.fork_rng(gpus):
         python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
-        random.seed(0)
-        np.random.seed(0)  # noqa: NPY002
+        random.seed(seed)
+        np.random.seed(seed % 2**32)  # noqa: NPY002
         for generator in [torch.default_generator, *torch.cuda.default_generators]:
-            generator.manual_seed(0)
+            generator.manual_seed(seed)
         try:
             yield
         finally:

@@ -130,6 +130,15 @@ def _transduction(comparison: Comparison) -> Iterator[str]:
         yield f"{mark}Transductive: uses the other queries{apart}."
 
 
+def _further_data(comparison: Comparison) -> Iterator[str]:
+    """Which heads had more than the support set."""
+    kinds = {"base": "base classes", "calibration": "calibration classes", "outliers": "outliers"}
+    for key, what in kinds.items():
+        given = (x for x in comparison.measures if getattr(x.entry.head_record, key))
+        if heads := distinct(series.title_along("head") for series in given):
+            yield f"Given {what}: {heads}."
+
+
 def _balance(series: Series) -> str:
     balance = series.entry.setting_record.query_balance
     if isinstance(balance, int | float):
@@ -151,6 +160,7 @@ def _shares(comparison: Comparison) -> Iterator[str]:
 def warnings(comparison: Comparison) -> Iterator[str]:
     _refuse_unproven_join(comparison)
     yield from _transduction(comparison)
+    yield from _further_data(comparison)
     yield from _shares(comparison)
     yield from describe_steps([(s.title_along("head"), s.entry.steps) for s in comparison.measures])
     yield from _backbones(comparison)
