@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from fewshot_uq.fewshot.asking import Queries
+from fewshot_uq.fewshot.counting import ClassNumbers, Verdicts
 from fewshot_uq.fewshot.features import Offsets
 from fewshot_uq.fewshot.measuring import Answers, measure
 from fewshot_uq.methods.base import widened
@@ -27,7 +28,7 @@ SAMPLE_IMAGES = 10_000  # of each cell keep their scores, for figures
 
 
 class Purpose(Enum):
-    RESULTS = auto()  # metrics, and per-image scores for a cell's first episodes
+    RESULTS = auto()  # metrics, counts by class, and per-image scores for a cell's first episodes
     METRICS = auto()  # metrics alone
     SIGNATURE = auto()  # metrics alone, with the global generators seeded
     CALIBRATION = auto()  # every query's probabilities and label, on the calibration classes
@@ -39,9 +40,13 @@ class Chunk:
     episodes: Episodes
     heads: list[str]
     purpose: Purpose = Purpose.METRICS
+    classes: ClassNumbers | None = None  # without them, nothing is counted by class
 
     def __getitem__(self, part: slice) -> "Chunk":
-        return replace(self, numbers=self.numbers[part], episodes=self.episodes[part])
+        classes = self.classes[part] if self.classes else None
+        return replace(
+            self, numbers=self.numbers[part], episodes=self.episodes[part], classes=classes
+        )
 
     @property
     def setting(self) -> str:
@@ -54,10 +59,15 @@ class _Outcome(NamedTuple):
     columns: list[Column]
     values: Tensor
     sample: dict[str, Tensor]
+    verdicts: Verdicts | None = None
 
-    def as_piece(self, episodes: range, engines: dict[str, str]) -> Piece:
+    def as_piece(self, chunk: Chunk, engines: dict[str, str]) -> Piece:
         sample = {name: x.cpu().numpy() for name, x in self.sample.items()}
-        return Piece(episodes, self.columns, self.values.cpu().double().numpy(), sample, engines)
+        values = self.values.cpu().double().numpy()
+        counts = None
+        if self.verdicts and chunk.classes:
+            counts = self.verdicts.counts(chunk.classes, chunk.numbers)
+        return Piece(chunk.numbers, self.columns, values, sample, engines, counts)
 
 
 def _sample(answers: Answers, chunk: Chunk) -> dict[str, Tensor]:
@@ -77,13 +87,18 @@ def _sample(answers: Answers, chunk: Chunk) -> dict[str, Tensor]:
     return kept | {name: torch.from_numpy(x).int() for name, x in rows.items()}
 
 
-def _outcome(answers: Answers, labels: Tensor, ood_sizes: dict[str, int], chunk: Chunk) -> _Outcome:
+def _outcome(
+    answers: Answers, labels: Tensor, ood_sizes: dict[str, int], chunk: Chunk, ood_score: str
+) -> _Outcome:
     if chunk.purpose is Purpose.CALIBRATION:
         probabilities = widened(answers.usual.probabilities.detach())
         sample = {"probabilities": probabilities, "labels": labels.expand(len(probabilities), -1)}
         return _Outcome([], probabilities[:, 0, :0], sample)
-    sample = _sample(answers, chunk) if chunk.purpose is Purpose.RESULTS else {}
-    return _Outcome(*measure(answers, labels, ood_sizes), sample)
+    columns, values = measure(answers, labels, ood_sizes)
+    if chunk.purpose is not Purpose.RESULTS:
+        return _Outcome(columns, values, {})
+    verdicts = Verdicts.of(answers, labels, ood_score)
+    return _Outcome(columns, values, _sample(answers, chunk), verdicts)
 
 
 @dataclass(frozen=True)
@@ -159,9 +174,8 @@ class Fitting:
         outcomes = {}
         for name, predict in predictors.items():
             key = name, chunk.setting
-            answers = queries[builders[name]].answers(
-                self.heads[key], predict, self.steps.get(key, ())
-            )
-            outcomes[name] = _outcome(answers, labels, ood_sizes, chunk)
+            tried = self.heads[key]
+            answers = queries[builders[name]].answers(tried, predict, self.steps.get(key, ()))
+            outcomes[name] = _outcome(answers, labels, ood_sizes, chunk, tried.head.ood_score)
         # Only now does the host wait for a GPU, which has had every head's work queued.
-        return {name: x.as_piece(chunk.numbers, engines[name]) for name, x in outcomes.items()}
+        return {name: x.as_piece(chunk, engines[name]) for name, x in outcomes.items()}

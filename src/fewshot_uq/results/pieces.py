@@ -12,7 +12,7 @@ import numpy as np
 
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.metrics.pooling import with_pooled_ece
-from fewshot_uq.results.store import folder_name
+from fewshot_uq.results.store import CONFIG_NAME, folder_name
 from fewshot_uq.runtime.errors import InputError, first_line
 from fewshot_uq.runtime.files import replacing
 from fewshot_uq.runtime.outputs import METRICS_FOLDER
@@ -21,6 +21,9 @@ from fewshot_uq.solvers.protocols import PAPER
 
 GROUP = PAPER.group_size  # they share a solver run, so a stored group is of use only whole
 _SAMPLE = "sample."
+# What a row of counts is of. The answer is a class's number for the first, and otherwise 1 for an
+# image that was admitted and 0 for one taken for OOD. OOD set n is `OOD_ADMITTED + n`.
+ANSWERED, QUERIES_ADMITTED, OOD_ADMITTED = range(3)
 
 
 class Cell(NamedTuple):
@@ -49,6 +52,7 @@ class Piece:
     values: np.ndarray  # (episodes, columns), fractions; NaN where undefined or the fit failed
     sample: dict[str, np.ndarray] = field(default_factory=dict)  # per image, for the first few
     engines: dict[str, str] = field(default_factory=dict)  # those used, with why if slow
+    counts: np.ndarray | None = None  # (any, 5): episode, kind, class, answer and images
 
     @property
     def n_failed(self) -> int:
@@ -71,13 +75,17 @@ class Piece:
         values, samples = [p.values for p in pieces], [p.sample for p in pieces if p.sample]
         sample = {key: np.concatenate([s[key] for s in samples]) for key in pieces[0].sample}
         engines = {name: why for piece in pieces for name, why in piece.engines.items()}
-        return cls(episodes, pieces[0].columns, np.concatenate(values), sample, engines)
+        counted = [piece.counts for piece in pieces if piece.counts is not None]
+        counts = np.concatenate(counted) if counted else None
+        return cls(episodes, pieces[0].columns, np.concatenate(values), sample, engines, counts)
 
 
 def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
     name = f"{piece.episodes.start:07}-{piece.episodes.stop:07}.npz"
     arrays: dict[str, Any] = {"columns": json.dumps(piece.columns), "values": piece.values}
     arrays |= {_SAMPLE + key: array for key, array in piece.sample.items()}
+    if piece.counts is not None:
+        arrays["counts"] = piece.counts
     with replacing(cell.folder_in(folder) / name) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
@@ -87,7 +95,7 @@ def _read_piece(path: Path, episodes: range) -> Piece:
         with np.load(path, allow_pickle=False) as file:
             columns = [Column(*column) for column in json.loads(str(file["columns"]))]
             sample = {k.removeprefix(_SAMPLE): file[k] for k in file if k.startswith(_SAMPLE)}
-            piece = Piece(episodes, columns, file["values"], sample)
+            piece = Piece(episodes, columns, file["values"], sample, counts=file.get("counts"))
         if piece.values.shape != (len(episodes), len(columns)):
             raise ValueError("its size does not match its name")
     except Exception as error:
@@ -132,23 +140,43 @@ def missing_episodes(folders: Sequence[Path], cell: Cell, count: int) -> np.ndar
     return is_missing
 
 
+def _in_order(
+    folders: Sequence[Path], cell: Cell, count: int
+) -> Iterator[tuple[Path, Piece, range]]:
+    """The files that give the first `count` episodes once each, with those that each one adds."""
+    reached = 0
+    for path, stored, usable in sorted(usable_pieces(folders, cell, count), key=lambda x: x[2][0]):
+        if usable.start <= reached < usable.stop:
+            yield path, _read_piece(path, stored), range(reached, usable.stop)
+            reached = usable.stop
+    if reached < count:
+        raise InputError(f"{folders[0]} lacks episodes of {cell}. Repeat the run's command.")
+
+
+def read_counts(folders: Sequence[Path], cell: Cell, count: int) -> Iterator[np.ndarray]:
+    """`Piece.counts` of the first `count` episodes, a file at a time, without failed fits."""
+    for path, piece, added in _in_order(folders, cell, count):
+        if piece.counts is None:
+            raise InputError(
+                f"{path.parents[2]} was made before answers were counted by class. Get them by "
+                f"`fewshot-uq run {path.parents[2] / CONFIG_NAME}` with a new --out."
+            )
+        is_sound = ~np.isnan(piece.values[:, piece.columns.index(Column("accuracy"))])
+        wanted = np.intersect1d(added, np.array(piece.episodes)[is_sound])
+        yield piece.counts[np.isin(piece.counts[:, 0], wanted)].astype(np.int64)
+
+
 def read_cell(folders: Sequence[Path], cell: Cell, count: int) -> Piece:
     """The first `count` episodes, all present. A metric is NaN in those stored without it."""
     by_column: dict[Column, np.ndarray] = defaultdict(lambda: np.full(count, np.nan))
-    reached, samples = 0, []
-    for path, stored, usable in sorted(usable_pieces(folders, cell, count), key=lambda x: x[2][0]):
-        if not usable.start <= reached < usable.stop:
-            continue
-        piece = _read_piece(path, stored)
-        new = slice(reached - usable.start, len(usable))
+    samples = []
+    for path, piece, added in _in_order(folders, cell, count):
+        new = slice(added.start - piece.episodes.start, added.stop - piece.episodes.start)
         if not (set(piece.columns) <= by_column.keys() or by_column.keys() <= set(piece.columns)):
             raise InputError(f"{path} holds other metrics than its neighbours. Delete it; rerun.")
         for column, values in zip(piece.columns, piece.values.T, strict=True):
-            by_column[column][reached : usable.stop] = values[new]
-        reached = usable.stop
+            by_column[column][added.start : added.stop] = values[new]
         samples.append({key: array[new] for key, array in piece.sample.items()})
-    if reached < count:
-        raise InputError(f"{folders[0]} lacks episodes of {cell}. Repeat the run's command.")
     sample = {key: np.concatenate([s[key] for s in samples if s]) for key in samples[0]}
     values = np.stack(list(by_column.values()), 1)
     return Piece(range(count), list(by_column), values, sample).pooled()
