@@ -30,7 +30,8 @@ def _split_off_classes(text: str) -> dict[str, Any]:
     source, at, choice = text.rpartition("@")
     if not at or not source or {"/", "\\"} & set(choice) or Path(text).expanduser().exists():
         return {"source": text}
-    classes, columns = [], {}
+    classes: list[str] = []
+    columns: dict[str, str] = {}
     for item in choice.split(","):
         role, equals, column = map(str.strip, item.partition("="))
         if not equals or role not in Columns.model_fields:

@@ -98,12 +98,16 @@ def _with_chosen_columns(pool: Pool, source: Source) -> Pool:
     return pool
 
 
-def _labelled(pool: Pool) -> Pool:
-    """With one other class, as in -1 and 1, -1 is a class."""
-    if UNLABELLED not in pool.classes or len(pool.classes) <= 2:
-        return pool
-    kept = pool.take(np.flatnonzero(pool.labels != pool.classes.index(UNLABELLED)))
-    return kept.noted(f"without {len(pool.labels) - len(kept.labels):,} rows labelled -1")
+def _with_one_class_each(pool: Pool) -> Pool:
+    """Without rows of none, or of several as in `Mass|Nodule`. Beside 1 alone, -1 is a class."""
+    classes = set(pool.classes)
+    left_out = {"with several labels": {x for x in classes if classes & set(x.split("|")) - {x}}}
+    if len(classes) > 2:
+        left_out["labelled -1"] = classes & {UNLABELLED}
+    for why, names in left_out.items():
+        if names and (is_out := np.isin(pool.class_of_rows, list(names))).any():
+            pool = pool.take(np.flatnonzero(~is_out)).noted(f"without {is_out.sum():,} rows {why}")
+    return pool
 
 
 def open_source(source: Source, root: Path | None = None, part: str | None = None) -> Pool:
@@ -125,7 +129,7 @@ def open_source(source: Source, root: Path | None = None, part: str | None = Non
         raise InputError(_why_missing(source))
     pool = _with_chosen_columns(pool, source)
     if named_split(source.classes or "all"):
-        pool = _labelled(pool)
+        pool = _with_one_class_each(pool)
     if part and source.classes is None:  # split by image, so no split of the classes applies
         return replace(pool, split=pool.split or "all classes")
     classes = "all" if is_taskset(source.data) and source.classes is None else source.classes

@@ -46,15 +46,6 @@ class Pool:
         """(n,) names."""
         return np.array(self.classes)[self.labels]
 
-    @property
-    def cautions(self) -> list[str]:
-        return self.facts.get("cautions", [])
-
-    def cautioned(self, *texts: str) -> Self:
-        """With what a reader of its figures must know. It goes to the log and to captions."""
-        cautions = list(dict.fromkeys([*self.cautions, *texts]))
-        return replace(self, facts=self.facts | {"cautions": cautions}) if texts else self
-
     def noted(self, *facts: str) -> Self:
         """With more words on what was read."""
         return replace(self, form=", ".join([self.form, *facts]))
@@ -154,15 +145,21 @@ def image_pool(
     return pool.take(np.argsort(pool.labels, kind="stable"))
 
 
-def by_file_name(path: PurePath) -> tuple[object, ...]:
+def by_file_name(paths: Sequence[PurePath]) -> list[int]:
     """The order of named images in a class: the same however they were listed or encoded."""
-    return natural_key(path.stem), natural_key(path.as_posix())
+    stems = [natural_key(path.stem) for path in paths]
+    uses = Counter(text for _, text in stems)
+
+    def key(row: int) -> tuple[object, object]:  # whole paths are costly, and only break ties
+        return stems[row], natural_key(paths[row].as_posix()) if uses[stems[row][1]] > 1 else None
+
+    return sorted(range(len(paths)), key=key)
 
 
 def file_pool(files: Iterable[tuple[Path, object]], form: str, where: object) -> Pool:
     """Images from (file, label) pairs."""
     pairs = list(files)
-    order = sorted(range(len(pairs)), key=lambda row: by_file_name(pairs[row][0]))
+    order = by_file_name([path for path, _ in pairs])
     ordered = [pairs[row] for row in order]
     images = [StoredImage(str(path), path.read_bytes) for path, _ in ordered]
     pool = image_pool(images, [label for _, label in ordered], form, where)
@@ -198,4 +195,4 @@ def joined(pools: list[Pool], where: object) -> Pool:
     if any(pool.groups is not None for pool in pools):
         parts = [[""] * len(pool.labels) if pool.groups is None else pool.groups for pool in pools]
         whole = whole.grouped(group for part in parts for group in part)
-    return whole.cautioned(*(x for p in pools for x in p.cautions))
+    return whole

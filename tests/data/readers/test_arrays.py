@@ -72,9 +72,41 @@ def test_labels_are_in_the_sibling_whose_name_is_nearest(tmp_path, own, labels, 
     assert f"label={labels.partition('.')[0]}" in pool.form
 
 
+@pytest.mark.parametrize("number", ["(0.5)", '"1,000.5"', "0.5-"])
+def test_numbers_in_another_spelling_are_not_left_out_as_text(tmp_path, number):
+    (tmp_path / "f.csv").write_text("u,v,w,label\n" + f"1.5,2.5,{number},a\n" * 4, "utf-8")
+    with pytest.raises(InputError, match="line 2, column 'w'"):
+        opened(tmp_path / "f.csv")
+
+
+def test_a_table_of_numbers_takes_its_labels_from_beside_it(tmp_path):
+    np.savetxt(tmp_path / "vectors.tsv", ROWS, delimiter="\t")
+    np.savetxt(tmp_path / "metadata.tsv", LABELS, "%d")
+    assert_is_ours(opened(tmp_path / "vectors.tsv"))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        (ROWS, LABELS, np.arange(24)),
+        list(zip(ROWS, LABELS.tolist(), strict=True)),
+        [{"z": row, "kind": label} for row, label in zip(ROWS, LABELS.tolist(), strict=True)],
+    ],
+)
+def test_tuples_and_records(tmp_path, content):
+    torch.save(content, tmp_path / "f.pt")
+    assert_is_ours(opened(tmp_path / "f.pt"))
+
+
+def test_two_matrices_of_features_are_not_two_classes():
+    with pytest.raises(InputError, match="image_features; text_features"):
+        opened({"source": {"image_features": ROWS, "text_features": ROWS}})
+
+
 def test_another_sets_labels_are_not_borrowed(tmp_path):
     np.save(tmp_path / "ood_features.npy", ROWS)
     np.save(tmp_path / "id_labels.npy", LABELS)
+    pd.DataFrame(ROWS).assign(label=LABELS).to_csv(tmp_path / "id.csv")
     with pytest.raises(InputError, match="no 'labels'"):
         opened(tmp_path / "ood_features.npy")
 

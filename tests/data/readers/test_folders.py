@@ -93,7 +93,13 @@ def test_a_file_of_labels_outranks_the_folders(tmp_path):
     ],
 )
 def test_a_file_that_agrees_or_has_no_classes_changes_nothing(tmp_path, header, cells):
-    assert_holds(opened(listed_beside(tmp_path, header, cells)), CLASSES)
+    assert_holds(pool := opened(listed_beside(tmp_path, header, cells)), CLASSES)
+    assert "classes not from metadata.csv" in pool.form
+
+
+def test_a_chosen_column_names_the_classes_though_it_agrees(tmp_path):
+    listed_beside(tmp_path, "kind", lambda name, n: name.upper())
+    assert opened(f"{tmp_path}@label=kind").classes == ("ANT", "BEE", "COW", "ELK")
 
 
 def test_a_column_that_may_or_may_not_outrank_the_folders(tmp_path):
@@ -115,6 +121,7 @@ def test_a_file_labels_the_images_of_a_split_folder(tmp_path, where):
     write(tmp_path / where, "\n".join(map(json.dumps, records)))
     assert_holds(opened(f"{tmp_path}@train"), CLASSES)
     assert opened(tmp_path).classes == ("test",)
+    assert_holds(opened(f"{tmp_path}@all"), CLASSES)
 
 
 def test_labels_that_cannot_be_read_are_not_passed_over(tmp_path):
@@ -135,7 +142,7 @@ def test_several_files_of_labels(tmp_path):
         opened(tmp_path)
 
 
-@pytest.mark.parametrize("names", [("Training", "Testing"), ("seg_train/x", "seg_test/x")])
+@pytest.mark.parametrize("names", [("Training", "Final_Test"), ("seg_train/x", "seg_test/x")])
 def test_folders_whose_names_differ_in_a_split(tmp_path, names):
     write_folders(tmp_path / names[0], pictures("pq"))
     write_folders(tmp_path / names[1], CLASSES)

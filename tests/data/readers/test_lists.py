@@ -162,6 +162,28 @@ def test_two_readings_are_refused_with_what_to_type(tmp_path):
         opened(f"{path}@label=kind")
 
 
+@pytest.mark.parametrize("place", [{"x": [3, 4] * 8, "y": [5, 6] * 8}, {"y]": [0.143] * 16}])
+def test_a_coordinate_called_y_is_no_label(tmp_path, place):
+    assert_holds(opened(listing(tmp_path, **{"Finding Labels": LABELS}, **place)), CLASSES)
+
+
+def test_rows_with_several_labels_are_no_class_of_their_own(tmp_path):
+    pool = opened(listing(tmp_path, findings=["Mass", "Nodule", "Mass|Nodule", "Mass"] * 4))
+    assert (pool.classes, pool.class_sizes.tolist()) == (("Mass", "Nodule"), [8, 4])
+    assert "without 4 rows with several labels" in pool.form
+
+
+def test_a_one_hot_row_without_a_class_is_found(tmp_path):
+    block = {name: [int(label == name) for label in LABELS[:-1]] + [0] for name in CLASSES}
+    with pytest.raises(InputError, match="line 17: the class is missing"):
+        opened(listing(tmp_path, **block))
+
+
+def test_patients_are_classes_only_by_choice(tmp_path):
+    by_patient, _ = offered(listing(tmp_path, patient=LABELS))
+    assert_holds(opened(by_patient), CLASSES)
+
+
 def test_two_columns_of_images(tmp_path):
     scatter(tmp_path / "photos", [f"after_{file}" for file in reversed(FILES)])
     path = listing(tmp_path, label=LABELS, later=[f"after_{file}" for file in FILES])

@@ -1,5 +1,6 @@
 """A loader for each kind of file that holds arrays or records, and our own features file."""
 
+import io
 import json
 from dataclasses import replace
 from functools import partial
@@ -91,7 +92,7 @@ def load_json(place: Place) -> Table:
         if error.msg != "Extra data":
             where = f"{place.path}, line {error.lineno}"
             raise InputError(f"{where}: not valid JSON: {error.msg}.") from None
-        content = [json.loads(line) for line in text.split("\n") if line.strip()]
+        content = [json.loads(line) for line in io.StringIO(text, None) if line.strip()]
     return content_table(content, place)
 
 
@@ -122,8 +123,7 @@ def load_parquet(place: Place, *further_shards: Path) -> Table:
             cells.setdefault(name, []).extend(values)
     columns = list(map(Column, cells, cells.values()))
     if len(file_names) == len(columns[0].cells) and all(file_names):
-        keys = [by_file_name(PurePosixPath(name)) for name in file_names]
-        order = sorted(range(len(keys)), key=keys.__getitem__)
+        order = by_file_name(list(map(PurePosixPath, file_names)))
         columns = [column.take(order) for column in columns]
     return Table(place, columns, label_names=("label", "classname", "finelabel", *LABEL_NAMES))
 

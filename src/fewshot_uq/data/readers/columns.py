@@ -19,8 +19,9 @@ from fewshot_uq.runtime.errors import InputError, listed
 NUMBER = r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?"
 WHOLE = r"-?\d+([.,]0+)?|\d\.\d+e\+\d+"  # the last as numpy.savetxt writes it
 IMAGE_FILE = rf"(?i:.+?(?:{'|'.join(map(re.escape, sorted(IMAGE_SUFFIXES)))}))"
-_FLAG = r"(?i:[01]([.,]0+)?|true|false)"
+_FLAG = r"(?i:[01]([.,]0+)?(e[-+]0+)?|true|false)"
 _SAMPLED = 100
+_MOST_CLASSES = 1000  # that a column without a telling name is taken to have
 _FEW = 0.6  # different values, as a share of the rows
 
 # Names decide between columns whose values would all do. Those for labels are in order of rank.
@@ -45,7 +46,10 @@ class Column:
     @cached_property
     def text(self) -> np.ndarray:
         """(n,), with "" where a cell is empty. A stray no-break space would split a class."""
-        codes, values = pd.factorize(self.cells.astype(object))
+        try:
+            codes, values = pd.factorize(self.cells.astype(object))
+        except TypeError:  # lists of labels
+            return Column("", ["|".join(map(class_name, np.ravel(x))) for x in self.cells]).text
         return np.array([*(" ".join(class_name(x).split()) for x in values), ""], object)[codes]
 
     @cached_property
@@ -94,6 +98,10 @@ class Column:
         return f"{self.name} ({listed(examples)})" if examples else self.name
 
 
+class NoLabelsError(InputError):
+    """A file has rows, but not their labels, which may be beside it."""
+
+
 class ChoiceError(InputError):
     """The values and names of the columns leave several readings."""
 
@@ -136,7 +144,8 @@ class Table:
         if found := [column for column in self.columns if plain(column.name) == plain(name)]:
             return narrowed(found, lambda column: column.name == name)[0]
         known = listed((column.name for column in self.columns), 20)
-        raise InputError(f"{self.place.path} has no column '{name}' for the {role}, only {known}.")
+        kind = NoLabelsError if role == "label" else InputError
+        raise kind(f"{self.place.path} has no column '{name}' for the {role}, only {known}.")
 
     def only(self, role: str, candidates: list[Column]) -> Column | None:
         if len(candidates) > 1:
@@ -149,16 +158,21 @@ def _is_on(flags: Column) -> np.ndarray:
 
 
 def with_one_hot_joined(table: Table) -> Table:
-    """Columns of 0 and 1, with a single 1 in each row, become one column of their names."""
-    is_on = {column: _is_on(column) for column in table.columns if column.holds(_FLAG)}
+    """Columns of 0 and 1, with a single 1 in most rows, become one column of their names."""
+    is_on: dict[Any, Any] = {
+        column: _is_on(column) for column in table.columns if column.holds(_FLAG, 0.9)
+    }
     total = sum(is_on.values(), np.zeros(1, int))
-    for other in (None, *is_on):  # one more flag may stand beside them
-        block = [column for column in is_on if column is not other]
-        if len(block) > 1 and (total - (is_on[other] if other else 0) == 1).all():
-            names = np.array([column.name for column in block], object)
-            joined = Column("one-hot", names[np.argmax([is_on[column] for column in block], 0)])
-            return replace(table, columns=[*table.without(*block).columns, joined])
-    return table
+    # One more flag may stand beside them.
+    share = {other: np.mean(total - is_on.get(other, 0) == 1) for other in (None, *is_on)}
+    other = max(share, key=share.__getitem__)
+    if len(block := [column for column in is_on if column is not other]) < 2 or share[other] < 0.8:
+        return table
+    names = np.array([column.name for column in block], object)
+    joined = Column(
+        "one-hot", ["|".join(names[row]) for row in np.stack([is_on[x] for x in block], 1)]
+    )
+    return replace(table, columns=[*table.without(*block).columns, joined])
 
 
 def _as_splits(column: Column) -> Column | None:
@@ -206,13 +220,17 @@ def _with_namesakes_apart(names: Column, table: Table) -> Column:
     return names
 
 
+def is_called_a_group(column: Column) -> bool:
+    return bool(re.fullmatch(GROUP_NAME, plain(column.name)))
+
+
 def _is_group(column: Column, label: Column) -> bool:
     """Many values of a few rows each. A name such as `patient` allows fewer, of more rows."""
     if not column.sample or column.is_measure or label.determines(column):
         return False
     sizes = pd.Series(column.text[column.text != ""]).value_counts()
     are_many = len(sizes) >= max(4, 2 * label.count)
-    if re.fullmatch(GROUP_NAME, plain(column.name)):
+    if is_called_a_group(column):
         return sizes.max() > 1 and (are_many or not has_word(column.name, "groups?"))
     if not are_many or not 1.2 < sizes.mean() <= 20 or has_word(column.name, _TRAIT):
         return False
@@ -221,35 +239,42 @@ def _is_group(column: Column, label: Column) -> bool:
     return column.holds(rf"(?!{NUMBER}$).*\d.*") and column.determines(label)  # such as P017
 
 
+def _may_count_things(column: Column) -> bool:
+    """Otherwise, codes within a coarser column may as well be classes within a super-class."""
+    return has_word(column.name, "id") or column.count > _MOST_CLASSES
+
+
 def group_column(table: Table, label: Column) -> Column | None:
     """Of patients and their lesions, the patients."""
     if table.place.source.column("group"):
         return table.chosen("group")
     found = [column for column in table.columns if _is_group(column, label)]
-    found = narrowed(found, lambda column: re.fullmatch(GROUP_NAME, plain(column.name)))
+    found = narrowed(found, is_called_a_group)
     for outer in found:
         if all(x.take(x.text != "").determines(outer.take(x.text != "")) for x in found):
             return outer
     return table.only("group", found)
 
 
-def label_column(table: Table, witnesses: Sequence[Column] = ()) -> Column | None:
-    """The column of a few repeated values. `witnesses` are what paths say of the classes."""
+def label_column(table: Table, folder: Column | None = None) -> Column | None:
+    """The column of a few repeated values. Of several, one that agrees with the class folders."""
     if own := table.chosen("label"):
         return _with_namesakes_apart(own, table)
     named = table.named(table.label_names)
-    is_sound = named and (not named.is_scalar or named.count <= max(1, _FEW * len(named.cells)))
-    if named:
-        named = _with_namesakes_apart(named, table) if is_sound or not named.is_measure else None
+    is_sound = named and (named.count == 1 or named.count <= _FEW * len(named.cells))
+    is_coordinate = named and plain(named.name) == "y" and table.named(["x"])
+    if named and (named.is_measure or is_coordinate):
+        return label_column(table.without(named), folder) or (named if is_sound else None)
+    named = named and _with_namesakes_apart(named, table)
     if named and is_sound and not named.name.isdecimal():
         return named
     repeating = [x for x in table.columns if x.repeats and not has_word(x.name, _ASIDE)]
     repeating = narrowed(
         [_with_namesakes_apart(column, table) for column in repeating],
-        lambda x: not re.fullmatch(GROUP_NAME, plain(x.name)),
+        lambda x: not is_called_a_group(x),
         lambda x: has_word(x.name, LABEL_WORD) and not has_word(x.name, "super|coarse|parent"),
-        lambda x: not has_word(x.name, "id") or not any(_is_group(x, y) for y in repeating),
-        lambda x: any(map(x.is_like, witnesses)),
+        lambda x: not (_may_count_things(x) and any(_is_group(x, y) for y in repeating)),
+        lambda x: folder and x.is_like(folder),
     )
     found = [named] if named else []
     for column in sorted(repeating, key=lambda x: x.holds(NUMBER)):  # words before their numbers
@@ -260,20 +285,21 @@ def label_column(table: Table, witnesses: Sequence[Column] = ()) -> Column | Non
 
 
 def wanted_rows(table: Table, label: Column) -> np.ndarray:
-    rows, split, place = np.arange(len(label.cells)), table.split, table.place
+    split, place = table.split, table.place
+    rows = np.arange(len(label.cells))
     if split and place.split != "all":
         is_by_class = split.count > 1 and label.determines(split)
         if is_by_class or place.is_split_named or not table.is_split_on_request:
             require_split(list(pd.unique(split.text)), place.split, place.path)
             rows = rows[split.text == place.split]
-    if label.is_scalar and len(empty := rows[label.text[rows] == ""]):
+    if len(empty := rows[label.text[rows] == ""]):
         raise InputError(f"{table.where(empty[0])}: the class is missing. Fill or delete it.")
     return rows
 
 
 def with_columns_said(pool: Pool, table: Table, label: Column, rows: np.ndarray) -> Pool:
     """The pool of these rows of a table, with their groups, and the columns used in its form."""
-    group = group_column(table, label) if label.is_scalar else None
+    group = group_column(table, label)
     is_part = table.split is not None and len(rows) < len(label.cells)
     is_split_used = is_part or table.place.source.column("split")
     used = {"label": label, "split": table.split if is_split_used else None, "group": group}

@@ -28,7 +28,7 @@ FEATURE_KEYS = ("features", "feats", "embeddings", "feature", "feat", "embedding
 ROW_KEYS = (*FEATURE_KEYS, "images", "data", "x")
 ROW_WORD = "|".join([*ROW_KEYS, "embs?", "im(age|gs?)"])
 _LABEL_KEYS = ("labels", "targets", "y", "label", "target", "labelspecific", "finelabels", "gnd")
-_NAME_KEYS = ("classes", "classnames", "labelspecificstr", "catname2label")
+_NAME_KEYS = ("catname2label", "classes", "classnames", "labelspecificstr")
 _NAME_KEYS_OF_LISTS = (*_NAME_KEYS, "labelnames", "categories")
 _TAKEN = "<split>"  # an empty column that marks the rows as those of one split
 
@@ -59,11 +59,14 @@ def encoded_image(row: Any) -> bytes:
 
 def is_matrix(value: Any) -> bool:
     """Whether each row is an image or several numbers, which are not one-hot labels."""
-    if not _is_sequence(value) or not len(value):
+    if not _is_sequence(value) or not len(value) or isinstance(value, pd.DataFrame):
         return False
     if isinstance(value[0], Image.Image | StoredImage | Path) or encoded_image(value[0]):
         return True
-    rows = [np.ravel(row) for row in value[:20] if _is_sequence(row)]
+    try:
+        rows = [np.ravel(row) for row in value[:20] if _is_sequence(row)]
+    except ValueError:  # records of unlike parts
+        return False
     is_numeric = bool(rows) and rows[0].dtype.kind in "biuf" and len(rows[0]) > 1
     return is_numeric and not all(np.isin(row, (0, 1)).all() and row.sum() == 1 for row in rows)
 
@@ -91,9 +94,8 @@ def _with_class_names(cells: Cells, key: str, names: Any, place: Place) -> Cells
         return cells | {label.name: [name_of[number] for number in numbers.tolist()]}
     # S2M2 numbers the classes of all splits, but names only one split's. Folders may name them.
     for paths in (column for column in table.columns if column.holds(r".+[/\\].+")):
-        if (folders := Column("", [PureWindowsPath(x).parent.name for x in paths.text])).is_like(
-            label
-        ):
+        folders = Column("", [PureWindowsPath(path).parent.name for path in paths.text])
+        if folders.is_like(label):
             return cells | {label.name: folders.cells}
     return cells
 
@@ -127,9 +129,10 @@ def _of_split(parts: dict[str, Any], place: Place) -> Cells:
     return {key: [cell for cells in wanted for cell in cells[key]] for key in wanted[0]}
 
 
-def _joined(records: dict[str, pd.DataFrame]) -> pd.DataFrame:
+def _joined(records: dict[str, list[Any]]) -> pd.DataFrame:
     """As in COCO: annotations with an `image_id` take in the record of `images` with that `id`."""
-    by_key = {x.replace("ies", "y").removesuffix("s"): frame for x, frame in records.items()}
+    singular = (name.replace("ies", "y").removesuffix("s") for name in records)
+    by_key = dict(zip(singular, map(pd.json_normalize, records.values()), strict=True))
     main = max(by_key.values(), key=lambda x: (sum(f"{key}_id" in x for key in by_key), len(x)))
     for key, frame in by_key.items():
         if f"{key}_id" in main and "id" in frame:
@@ -144,49 +147,69 @@ def _are_by_class(content: Mapping[str, Any]) -> bool:
     filled = [rows for rows in content.values() if len(rows)]
     if all(map(is_matrix, filled)):
         keys = set(map(plain, content))
+        if any(has_word(key, "feat(ure)?s?|emb(edding)?s?|arr") for key in content):
+            return False
         return keys != {"x", "y"} and keys.isdisjoint(set(ROW_KEYS) - {"x"})
     are_names = all(isinstance(rows[0], str) and len(set(rows)) == len(rows) for rows in filled)
     return are_names and len(content) > 1 and not any(has_word(x, LABEL_WORD) for x in content)
 
 
-def _cells(content: Any, place: Place) -> Cells:
-    if isinstance(content, tuple) and len(content) == 2:
-        content = {"data": content[0], "labels": content[1]}
-    if isinstance(content, pd.DataFrame) or _is_sequence(content):  # of records, rows or names
-        frame = pd.DataFrame(content, dtype=object)
-        return {str(x + 1) if isinstance(x, int) else x: frame[x].to_numpy() for x in frame}
-    if not isinstance(content, Mapping):
-        raise InputError(f"{place.path} holds a {type(content).__name__}, not rows with labels.")
-    content = {class_name(key): as_numpy(value) for key, value in content.items()}
-    lists = {key: x for key, x in content.items() if _is_sequence(x) and len(x)}
-    records = {key: pd.DataFrame(x) for key, x in lists.items() if isinstance(x[0], Mapping)}
-    has_rows = any(map(is_matrix, content.values()))
-    for key in content.keys() - records.keys():
-        if plain(key) in (_NAME_KEYS if has_rows else _NAME_KEYS_OF_LISTS) and len(content) > 1:
-            names = content.pop(key)
-            return _with_class_names(_cells(content, place), key, names, place)
-    if "image_data" in content and "class_dict" in content:  # Ren et al.
-        entries = sorted((x, name) for name, rows in content["class_dict"].items() for x in rows)
-        rows, images = [row for row, _ in entries], content["image_data"]
-        if len(set(rows)) < len(rows) or not set(rows) <= set(range(len(images))):
-            raise InputError(
-                f"{place.path}: class_dict repeats a row or points outside the images."
-            )
-        images = images if len(rows) == len(images) else np.asarray(images)[rows]
-        return {"images": images, "labels": [name for _, name in entries]}
+def _of_class_dict(content: Cells, place: Place) -> Cells:
+    """Ren et al. store the images, and the rows of each class."""
+    entries = sorted((row, name) for name, rows in content["class_dict"].items() for row in rows)
+    rows = [row for row, _ in entries]
+    images = content["image_data"]
+    if len(set(rows)) < len(rows) or not set(rows) <= set(range(len(images))):
+        raise InputError(f"{place.path}: class_dict repeats a row or points outside image_data.")
+    if len(rows) < len(images):
+        images = np.asarray(images)[rows]
+    return {"images": images, "labels": [name for _, name in entries]}
+
+
+def _of_mapping(content: Cells, place: Place) -> Cells:
+    """Its keys may be splits, tables, images, classes or columns."""
+    lists = {key: value for key, value in content.items() if _is_sequence(value) and len(value)}
+    records = {key: list(value) for key, value in lists.items() if isinstance(value[0], Mapping)}
+    has_rows = any(map(is_matrix, lists.values()))
+    known = _NAME_KEYS if has_rows else _NAME_KEYS_OF_LISTS
+    names = [key for name in known for key in content if plain(key) == name and key not in records]
+    if names and len(names) < len(content):
+        rest = {key: value for key, value in content.items() if key not in names}
+        return _with_class_names(_of_mapping(rest, place), names[0], content[names[0]], place)
+    if "image_data" in content and "class_dict" in content:
+        return _of_class_dict(content, place)
     if set(map(plain, content)).isdisjoint(_LABEL_KEYS) and (parts := _split_contents(content)):
         return _of_split(parts, place) | {_TAKEN: []}
     if records:
         return _cells(_joined(records), place)
-    if not lists:  # by image
+    if len(content) == 1 and not has_rows:
+        (inner,) = content.values()
+        if isinstance(inner, Mapping) or (lists and _is_sequence(inner[0])):
+            return _cells(inner, place)
+    if not lists:
         values = [x if isinstance(x, Mapping) else {"2": x} for x in content.values()]
         return {"1": list(content)} | _cells(values, place)
-    if _are_by_class(content):
-        rows = [row for rows in content.values() for row in rows]
-        labels = [name for name, rows in content.items() for _ in rows]
-        return {"data" if has_rows else "image": rows, "labels": labels}
-    first, *others = lists.values()
-    return _cells(first, place) if not others and not has_rows and _is_sequence(first[0]) else lists
+    if not _are_by_class(content):
+        return lists
+    rows = [row for rows in content.values() for row in rows]
+    labels = [name for name, rows in content.items() for _ in rows]
+    return {"data" if has_rows else "image": rows, "labels": labels}
+
+
+def _cells(content: Any, place: Place) -> Cells:
+    if isinstance(content, tuple) and len(content) == 2:
+        content = {"data": content[0], "labels": content[1]}
+    elif isinstance(content, tuple | list) and len(set(map(is_matrix, content[:3]))) == 2:
+        content = dict(enumerate(content, 1))  # rows, labels and more
+    elif is_matrix(content):
+        content = {"data": content}
+    if isinstance(content, Mapping):
+        return _of_mapping({class_name(key): as_numpy(x) for key, x in content.items()}, place)
+    if not _is_sequence(content):
+        raise InputError(f"{place.path} holds a {type(content).__name__}, not rows with labels.")
+    are_records = isinstance(content, list) and content and isinstance(content[0], Mapping)
+    frame = pd.json_normalize(content) if are_records else pd.DataFrame(content, dtype=object)
+    return {str(key + 1) if isinstance(key, int) else key: frame[key].to_numpy() for key in frame}
 
 
 def _table(cells: Cells, place: Place) -> Table:
@@ -207,7 +230,8 @@ def _table(cells: Cells, place: Place) -> Table:
             columns.append(Column(key, values))
         elif key == label:
             raise InputError(f"{place.path} has {count} rows but {len(values)} labels.")
-    if list(cells) in (["1", "2"], ["1", "2", "3"]):  # as in CoOp: the image first, the class last
+    is_plain_list = not matrices and list(cells) in (["1", "2"], ["1", "2", "3"])
+    if is_plain_list:  # as in CoOp: the image first, the class last
         return Table(place, columns, label_names=list(cells)[-1:])
     return Table(place, columns, label_names=_LABEL_KEYS + LABEL_NAMES)
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,8 +12,8 @@ import numpy as np
 from fewshot_uq.data.pool import Pool, class_name, flat_labels
 from fewshot_uq.data.readers import arrays
 from fewshot_uq.data.readers.base import Place, has_word, narrowed, plain, words
-from fewshot_uq.data.readers.columns import Table
-from fewshot_uq.data.readers.contents import ROW_KEYS, ROW_WORD, as_numpy, content_table, is_matrix
+from fewshot_uq.data.readers.columns import Column, NoLabelsError, Table
+from fewshot_uq.data.readers.contents import ROW_KEYS, as_numpy, content_table, is_matrix
 from fewshot_uq.data.readers.lists import ImageList
 from fewshot_uq.data.readers.tables import listed_images, rows_pool, table_pool
 from fewshot_uq.data.readers.text_tables import load_text
@@ -33,7 +34,7 @@ FORMATS = {  # where a folder has its splits in several, the first is taken
     "npz": Format(arrays.load_npz, (".npz", ".npy")),
     "torch": Format(arrays.load_tensors, (".pt", ".safetensors", ".pth")),
     "mat": Format(arrays.load_mat, (".mat",)),
-    "txt": Format(load_text, (".txt",)),
+    "txt": Format(load_text, (".txt", ".lst")),
 }
 
 
@@ -77,9 +78,7 @@ def read_list(place: Place) -> ImageList | None:
     """None if the file names no images that exist."""
     with reading(place.path):
         content = _load(place)
-        return listed_images(
-            content if isinstance(content, Table) else content_table(content, place)
-        )
+        return listed_images(_as_table(content, place))
 
 
 def vectors_in(place: Place) -> dict[str, Any]:
@@ -87,6 +86,8 @@ def vectors_in(place: Place) -> dict[str, Any]:
     with reading(place.path):
         content = _load(place)
     if isinstance(content, Table):
+        if sum(column.is_measure for column in content.columns) > 1:
+            return {}
         content = {column.name: column.cells for column in content.columns}
     if not isinstance(content, Mapping):
         content = {"": content}
@@ -121,19 +122,28 @@ def _labels_beside(place: Place, count: int) -> dict[str, Any]:
     return {name: values for path in near for name, values in found[path].items()}
 
 
+def _is_pair(content: Any) -> bool:
+    return isinstance(content, tuple | list) and len(content) == 2
+
+
+def _as_table(content: Any, place: Place) -> Table:
+    if isinstance(content, Table):
+        return content
+    if not isinstance(content, Mapping):
+        return content_table(content, place)
+    content = dict(content)
+    for key, rows in content.items():
+        is_of_rows = plain(key) in ROW_KEYS and isinstance(rows, list | np.ndarray) and len(rows)
+        if is_of_rows and isinstance(rows[0], str) and Path(rows[0]).is_file():
+            content[key] = list(map(Path, rows))  # opened as they stand, and in this order
+    return content_table(content, place)
+
+
 def content_pool(content: Any, place: Place) -> Pool:
-    """From a table, a (rows, labels) pair or any of the dictionaries that people save."""
-    if isinstance(content, tuple | list) and len(content) == 2:
+    """From a (rows, labels) pair or any of the dictionaries that people save."""
+    if _is_pair(content):
         return rows_pool(content[0], content[1], place.path.name, place.path)
-    if isinstance(content, Mapping):  # paths under such a key are opened as they stand
-        paths = {
-            key: list(map(Path, rows))
-            for key, rows in content.items()
-            if plain(key) in ROW_KEYS and isinstance(rows, list | np.ndarray) and len(rows)
-            if isinstance(rows[0], str) and Path(rows[0]).is_file()
-        }
-        content = {**content, **paths}
-    return table_pool(content if isinstance(content, Table) else content_table(content, place))
+    return table_pool(_as_table(content, place))
 
 
 def read_file(place: Place, form: str | None = None) -> Pool:
@@ -141,13 +151,16 @@ def read_file(place: Place, form: str | None = None) -> Pool:
         content = _load(place, form)
         if isinstance(content, dict) and arrays.HEADER in content:
             return arrays.stored_features(content, place)
-        if is_matrix(content) and not (isinstance(content, list | tuple) and len(content) == 2):
-            content = {"data": content}
-        if isinstance(content, Mapping) and len(content) == 1:
-            ((key, rows),) = content.items()
-            if has_word(str(key), rf"{ROW_WORD}|arr") and is_matrix(rows := as_numpy(rows)):
-                beside = _labels_beside(place, len(rows))
-                if "label_specific" in beside and np.ndim(rows[0]) == 3:
-                    rows = np.asarray(rows)[..., ::-1]  # Ren et al. unpack PNGs with OpenCV, as BGR
-                content = beside | {key if plain(key) in ROW_KEYS else "data": rows}
-        return content_pool(content, place)
+        if _is_pair(content):
+            return content_pool(content, place)
+        table = _as_table(content, place)
+        try:
+            return table_pool(table)
+        except NoLabelsError:
+            if not (beside := _labels_beside(place, len(table.columns[0].cells))):
+                raise
+        own = {column.name: column.cells for column in table.columns}
+        if "label_specific" in beside:  # Ren et al. unpack their PNGs with OpenCV, as BGR
+            own = {key: x[..., ::-1] if x.ndim == 4 else x for key, x in own.items()}
+        whole = content_table(own | beside, place)
+        return table_pool(replace(table, columns=whole.columns, label_names=whole.label_names))

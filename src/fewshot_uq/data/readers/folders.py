@@ -17,7 +17,14 @@ from fewshot_uq.data.readers.base import (
     split_in,
     words,
 )
-from fewshot_uq.data.readers.columns import THING, ChoiceError, Column, group_column
+from fewshot_uq.data.readers.columns import (
+    LABEL_NAMES,
+    THING,
+    ChoiceError,
+    Column,
+    NoLabelsError,
+    group_column,
+)
 from fewshot_uq.data.readers.files import format_of, read_list
 from fewshot_uq.data.readers.lists import ImageList, is_part
 from fewshot_uq.data.splits import SPLIT_OF_WORD, parts_of_split
@@ -51,7 +58,12 @@ def read_split(place: Place, parts: Parts, read: Callable[[Path], Pool]) -> Pool
     paths, about = parts_of_split(parts, place.split, place.path)
     if len({path.parent for path in paths}) > 1:
         raise InputError(f"{place.path} has several splits: {listed(paths)}. Name one of them.")
-    return replace(joined([read(path) for path in paths], place.path), split=about)
+    pools = {path: read(path) for path in paths}
+    # Unlabelled images go by the name of their split, which is no class beside real ones.
+    labelled = narrowed(paths, lambda x: pools[x].classes != (x.stem,))
+    pool = joined([pools[path] for path in labelled], place.path)
+    unlabelled = [f"without the unlabelled {path.name}" for path in paths if path not in labelled]
+    return replace(pool.noted(*unlabelled), split=about)
 
 
 def read_one(place: Place, paths: list[Path], read: Callable[[Path], Pool]) -> Pool:
@@ -76,7 +88,8 @@ def _levels(place: Place) -> Levels:
 
 def _pool(place: Place, class_of: dict[Path, str], form: str) -> Pool:
     """Says what it leaves out."""
-    pool, files = file_pool(class_of.items(), form, place.path), list(place.tree.files(place.path))
+    pool = file_pool(class_of.items(), form, place.path)
+    files = list(place.tree.files(place.path))
     if loose := sum(map(is_image, files)) - len(class_of):
         pool = pool.noted(f"without {loose} image(s) at another level")
     folders = place.tree.entries(place.path).folders
@@ -113,17 +126,19 @@ def _by_level(place: Place, levels: Levels) -> Pool:
     """Classes are the highest folders in which images lie, unless those are parts of a class."""
     folders = set(levels.values()) - {()}
     loose = [path for path, names in levels.items() if not names]
-    if len({names[0] for names in folders}) < 2 and 2 * len(loose) > len(levels):
+    tops = {names[0] for names in folders}
+    if len(tops) < 2 and 2 * len(loose) > len(levels):
         return _pool(place, dict.fromkeys(loose, place.path.name), "one folder of images")
     class_of = {x: next(x[:n] for n in range(1, len(x) + 1) if x[:n] in folders) for x in folders}
-    classes, tops = set(class_of.values()), {names[0] for names in folders}
+    classes = set(class_of.values())
     inner = [names[1] for names in {names[:2] for names in classes} if names[1:]]
     if len(classes) == len(tops) or min(map(len, classes)) == 1 or all(map(is_part, inner)):
         return class_folders(place)
     # Names that recur, or are only numbered, may be those of classes or of views and sittings.
     stems = {re.sub(r"[\W\d_]", "", names[-1]).casefold() for names in classes}
     are_own_names = len(stems) > 1 and len(set(inner)) > 0.75 * len(inner)
-    if not are_own_names and not stems <= {"character", "class", "n"}:
+    are_classes = are_own_names or stems <= {"character", "class", "n"}
+    if not are_classes or any(map(split_in, tops)):
         raise InputError(
             f"The classes of {place.path} could be its folders ({listed(sorted(tops), 3)}) or "
             f"theirs ({listed(sorted(map('/'.join, classes)), 3)}). Give one of its folders, or "
@@ -133,12 +148,17 @@ def _by_level(place: Place, levels: Levels) -> Pool:
     return _pool(place, named, "nested class folders")
 
 
+def _promises_labels(path: Path) -> bool:
+    is_called_so = has_word(path.stem, r"\w*labels?|annot\w*|truth|gt")
+    return path.suffix in (".xls", ".xlsx") or (is_called_so and not is_image(path))
+
+
 def lists_in(place: Place) -> Iterator[Path]:
     """Files that may hold labels: in the folder, and in those of its folders without images."""
     for folder in (place.path, *place.tree.entries(place.path).folders):
         files = place.tree.entries(folder).files
         if folder == place.path or not any(map(is_image, files)):
-            lists = [x for x in files if format_of(x) in _LIST_FORMATS or ".xls" in x.suffix]
+            lists = [x for x in files if format_of(x) in _LIST_FORMATS or _promises_labels(x)]
             if len(lists) <= _MOST_LISTS:
                 yield from (path for path in lists if not _NOTES.search(path.name))
 
@@ -153,16 +173,21 @@ def _list_at(place: Place, levels: Levels) -> ImageList | None:
     return read_list(place)
 
 
-def _differs(its: ImageList, levels: Levels) -> bool:
+def _differs(its: ImageList, levels: Levels, is_sorted: bool) -> bool:
     """Whether a list has classes, and other ones than the folders."""
     try:
         if its.label is None or its.label is its.folder:
             return False
     except ChoiceError:
         return True
+    except NoLabelsError:  # the user's column is in another list
+        return False
+    if its.table.chosen("label"):
+        return True
     top_of = {row: levels[path][:1] for row, path in enumerate(its.files) if path in levels}
     labels = its.label.take(list(top_of))
-    return labels.count > 1 and not labels.is_like(Column("", list(map(str, top_of.values()))))
+    agrees = is_sorted and labels.is_like(Column("", list(map(str, top_of.values()))))
+    return labels.count > 1 and not agrees
 
 
 def _with_listed_groups(pool: Pool, its: ImageList) -> Pool:
@@ -192,19 +217,21 @@ def read_images(place: Place) -> Pool:
         elif its and levels.keys() & its.files and not (is_sorted and its.is_of_folders):
             lists[path] = its
     covering = [x for x in lists if len(levels.keys() & lists[x].files) >= _COVERED * len(levels)]
-    differing = [path for path in lists if _differs(lists[path], levels)]
+    differing = [path for path in lists if _differs(lists[path], levels, is_sorted)]
     if outranking := [path for path in differing if path in covering or not is_sorted]:
         outranking = narrowed(
-            outranking, lambda path: lists[path].table.split or lists[path].table.is_one_split
+            outranking,
+            lambda path: lists[path].table.split or lists[path].table.is_one_split,
+            lambda path: lists[path].table.named(LABEL_NAMES),
         )
         return read_one(place, outranking, lambda path: lists[path].pool(set(levels)))
     for path in unread:
         is_ours = split_in(path.stem) in (None, split_in(place.path.name))
         has_room = path.stat().st_size >= 2 * len(levels) - 1  # which a list of classes lacks
-        if is_ours and has_room and re.search("label|annot|truth", path.stem, re.IGNORECASE):
+        if is_ours and has_room and _promises_labels(path):
             raise InputError(f"No label for each image can be read from {path}. {regardless}")
     pool = _by_level(place, levels)
     for path in covering:
         pool = _with_listed_groups(pool, lists[path])
-    unused = [path.name for path in differing + unread]
-    return pool.noted(f"not labelled by {listed(unused, 3)}") if unused else pool
+    unused = [path.name for path in (*lists, *unread)]
+    return pool.noted(f"classes not from {listed(unused, 3)}") if unused else pool

@@ -18,7 +18,9 @@ from fewshot_uq.runtime.errors import InputError, listed
 
 IMAGE_NAMES = ("filename", "imagename", "filepath", "imagepath", "file", "path", "image", "imageid")
 _PART = rf"{columns.THING}|part|batch|shard|chunk|fold|set|day|session|seq|im(age|g)s?"
-_PROBED_ROWS, _PROBED_COLUMNS, _MOST_HINTS = 24, 20, 4
+_PROBED_ROWS = 24
+_PROBED_COLUMNS = 20
+_MOST_HINTS = 4
 
 
 def is_part(folder_name: str) -> bool:
@@ -58,16 +60,16 @@ class ImageList:
         table = self.table
         if table.place.source.column("label") == FOLDER and not table.named([FOLDER]):
             return self.folder
-        prefixes = [re.sub(r".*[/\\]|[-_. ]*\d+(\.\w+)?$", "", name) for name in self.image.text]
-        label = columns.label_column(table, [self.folder, Column("", prefixes)])
+        folders = self.folder.take(are_found := self.folder.text != "")
+        is_sorted = folders.repeats and not all(map(is_part, set(folders.text)))
+        label = columns.label_column(table, self.folder if is_sorted else None)
         if not label or table.chosen("label") or plain(label.name) in table.label_names:
             return label
-        is_sorted = self.folder.repeats and not all(map(is_part, set(self.folder.text) - {""}))
-        if is_sorted and re.fullmatch(columns.GROUP_NAME, plain(label.name)):
+        if label.take(are_found).is_like(folders) or has_word(label.name, columns.LABEL_WORD):
+            return label
+        if is_sorted and columns.is_called_a_group(label):
             return None
-        are_found = self.folder.text != ""
-        agrees = label.take(are_found).is_like(self.folder.take(are_found))
-        if is_sorted and not agrees and not has_word(label.name, columns.LABEL_WORD):
+        if is_sorted or columns.is_called_a_group(label):
             raise ChoiceError(table.place, "label", [label, self.folder])
         return label
 
@@ -89,13 +91,16 @@ class ImageList:
 
     def pool(self, within: set[Path] | None = None) -> Pool:
         """With `within`, a list that also names other images gives only those."""
-        table, path, label = self.table, self.table.place.path, self.label or self.folder
+        table = self.table
+        path = table.place.path
+        label = self.label or self.folder
         others = [column for column in table.columns if column.sample and column.count > 1]
         if not self.label and others and label.count == 1:
             raise ChoiceError(table.place, "label", [*others, self.folder])
-        if not self.label and label.count == 1 and not self.image.holds(r".*[/\\].*"):
-            label = label if self.is_of_folders else Column(FOLDER, [path.stem] * len(self.found))
-        rows = columns.wanted_rows(table, label)
+        has_bare_names = not self.is_of_folders and not self.image.holds(r".*[/\\].*")
+        if not self.label and label.count == 1 and has_bare_names:  # one class, named by the list
+            label = Column(FOLDER, [path.stem] * len(self.found))
+        rows = columns.wanted_rows(table, self.label or self.image)
         if within and not within.issuperset(filter(None, self.files)):
             rows = rows[[self.files[row] in within for row in rows]]
         label_of: dict[Path, str] = {}
@@ -115,9 +120,8 @@ def _look_up(search: Search, column: Column, table: Table, rows: np.ndarray) -> 
     others = [x for x in table.without(column, label).columns[:_PROBED_COLUMNS] if x.repeats]
     hints = [x.text for x in (label, *others) if x and x.is_scalar][:_MOST_HINTS]
     names = column.cells if isinstance(column.cells[0], str) else column.text
-    splits = (
-        table.split.text if table.split else np.full(len(names), split_in(table.place.path.stem))
-    )
+    own_split = split_in(table.place.path.stem)
+    splits = table.split.text if table.split else np.full(len(names), own_split)
     return [search(str(names[row]), [x[row] for x in hints], splits[row]) for row in rows.tolist()]
 
 
@@ -151,9 +155,8 @@ def _naming_files(table: Table, candidates: list[Column], is_thorough: bool) -> 
     )
     if any(best[column][0] != best[tied[0]][0] for column in tied):
         raise ChoiceError(table.place, "image", tied)
-    return ImageList(
-        table.without(*tied), tied[0], _look_up(best[tied[0]][1], tied[0], table, rows)
-    )
+    image = tied[0]
+    return ImageList(table.without(*tied), image, _look_up(best[image][1], image, table, rows))
 
 
 def _naming_folders(table: Table) -> ImageList | None:
@@ -179,7 +182,8 @@ def _in_numbered_order(table: Table) -> ImageList | None:
     """Labels alone, for as many images as are numbered from 0 or 1."""
     if len(table.columns) > 1 or not table.columns[0].repeats:
         return None
-    place, count = table.place, len(table.columns[0].cells)
+    place = table.place
+    count = len(table.columns[0].cells)
     images = [x for x in place.tree.near(place.root or place.path.parent, 2) if is_image(x)]
     images = narrowed(images, lambda path: not re.search("seg|mask", path.parts[-2]))
     images.sort(key=lambda path: natural_key(path.stem))
@@ -191,15 +195,15 @@ def _in_numbered_order(table: Table) -> ImageList | None:
 
 def image_list(table: Table, is_thorough: bool) -> ImageList | None:
     """None if the table names no images that exist."""
-    own, label = table.chosen("image"), table.named(table.label_names)
+    own = table.chosen("image")
+    label = table.named(table.label_names)
     if table.lines and label and table.named((*IMAGE_NAMES, "id")):
         table = replace(table, is_split_on_request=True)  # as results for such lists were stored
     likely = [own] if own else list(filter(looks_like_images, table.columns))
-    others = [x for x in table.without(*likely).columns if x.sample and not x.is_measure]
-    others = [
-        x for x in others[:_PROBED_COLUMNS] if (is_thorough or plain(x.name) == "id") and not own
-    ]
-    for candidates in filter(None, [likely, [x for x in others if x is not label]]):
+    others = [x for x in table.without(*likely, label).columns if x.sample and not x.is_measure]
+    if own or not is_thorough:
+        others = [column for column in others if not own and plain(column.name) == "id"]
+    for candidates in filter(None, [likely, others[:_PROBED_COLUMNS]]):
         if found := _naming_files(table, candidates, is_thorough):
             return found
     if likely or not is_thorough:

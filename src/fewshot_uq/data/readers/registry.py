@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from fewshot_uq.config.source import Source
 from fewshot_uq.data.archives import ARCHIVE_ENDINGS, unpack
 from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.readers import files, folders
 from fewshot_uq.data.readers.arrays import load_parquet
-from fewshot_uq.data.readers.base import Place, is_image
+from fewshot_uq.data.readers.base import Place, is_image, split_in
 from fewshot_uq.data.readers.columns import IMAGE_FILE
 from fewshot_uq.data.readers.files import FORMATS, format_of
 from fewshot_uq.data.readers.folders import Parts, by_layout, read_one, read_split
@@ -74,13 +75,17 @@ def _split_parts(place: Place, form: str | None = None) -> Parts | None:
     if form:
         return next(iter(layouts[form]), None)
     subfolders = [folder for folder in _subfolders(place) if folder not in aside]
-    of_folders = []
+    of_folders: list[Any] = []
     for parts in by_layout(subfolders):
         is_plain = own_split(next(iter(parts.values()))[0])
         # Among other class folders, one called "train" is the vehicle.
         are_most = 2 * len(parts) > len(subfolders)
         if (is_plain and (are_most or "test" in parts)) or (len(parts) > 1 and are_most):
             of_folders.append(parts)
+    by_split = {split_in(folder.name): [folder] for folder in subfolders}
+    is_each_a_split = None not in by_split and len(by_split) == len(subfolders)
+    if is_each_a_split and any(map(own_split, subfolders)):  # as in Training and Final_Test
+        of_folders.insert(0, by_split)
     candidates = layouts.pop("csv") + of_folders + [x for its in layouts.values() for x in its]
     return next(
         (x for x in candidates if not _are_notes(place, itertools.chain(*x.values()))), None

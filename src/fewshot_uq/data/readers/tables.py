@@ -43,7 +43,7 @@ def rows_pool(rows: Any, labels: Any, kind: str, where: object) -> Pool:
     if not (hasattr(rows, "__len__") and hasattr(labels, "__len__")):
         raise InputError(f"{where} must be a pair of sequences: rows, and a label for each.")
     rows, labels = as_numpy(rows), as_numpy(labels)
-    first = rows[0] if len(rows) else None
+    first: Any = rows[0] if len(rows) else None
     if isinstance(first, str | Path | Image.Image | StoredImage):
         images = [stored_image(image, f"{where}, image {n}") for n, image in enumerate(rows)]
         return image_pool(images, labels, f"images in {kind}", where)
@@ -60,8 +60,10 @@ def rows_pool(rows: Any, labels: Any, kind: str, where: object) -> Pool:
 
 def _label(table: Table) -> Column:
     if label := columns.label_column(table):
+        if columns.is_called_a_group(label) and not table.chosen("label"):
+            raise columns.ChoiceError(table.place, "label", [label])
         return label
-    raise InputError(
+    raise columns.NoLabelsError(
         f"{table.place.path} has no 'labels', nor a column of a few repeated values, only "
         f"{listed(table.columns, 12, '; ') or 'rows'}. Add them to it under that header or key, or "
         "in a file beside it."
@@ -85,7 +87,9 @@ def _rows_column(table: Table) -> Column | None:
 
 
 def _of_whole_rows(column: Column, table: Table) -> Pool:
-    path, label = table.place.path, _label(table := table.without(column))
+    path = table.place.path
+    table = table.without(column)
+    label = _label(table)
     if plain(label.name) in table.label_names:
         table = replace(table, is_split_on_request=True)  # as results for such files were stored
     rows = columns.wanted_rows(table, label)
@@ -101,7 +105,10 @@ def _of_whole_rows(column: Column, table: Table) -> Pool:
 def _numeric(table: Table) -> list[Column]:
     no_feature = "|".join([_NO_FEATURE, columns.GROUP_NAME, *columns.LABEL_NAMES])
     kept = (column for column in table.columns if not re.fullmatch(no_feature, plain(column.name)))
-    number = rf"{NUMBER}|(?i:nan|-?inf)" if table.lines else rf"{NUMBER}|True|False|-?inf"
+    # Numbers in other spellings count, so that they are refused and not left out as text.
+    number = rf"{NUMBER}|(?i:nan|-?inf)|\W*\d[\d.,' ]*\W*"
+    if not table.lines:
+        number += "|True|False"
     return [column for column in kept if column.holds(number, 0.5)]
 
 
@@ -111,7 +118,8 @@ def _family(table: Table) -> list[Column]:
     for column in table.columns:
         if match := re.fullmatch(r"(.*?)[0-9]+", plain(column.name)):
             families[match[1]].append(column)
-    family, numeric = max(families.values(), key=len, default=[]), _numeric(table)
+    family = max(families.values(), key=len, default=[])
+    numeric = _numeric(table)
     has_header = table.columns[0].name != "1"
     if not has_header or len(family) < 2 or 2 * len(set(family) & set(numeric)) <= len(numeric):
         return []
@@ -137,7 +145,8 @@ def _class_of(text: str) -> str:
 
 def _of_columns(table: Table) -> Pool:
     """A family of numbered columns is the features, or else every number that has no other role."""
-    path, family = table.place.path, _family(table)
+    path = table.place.path
+    family = _family(table)
     others = table.without(*family)
     label = _label(others)
     used = {column.name for column in (label, columns.group_column(others, label)) if column}
@@ -173,10 +182,12 @@ def table_pool(table: Table) -> Pool:
     table = _prepared(table)
     if column := _rows_column(table):
         return _of_whole_rows(column, table)
-    is_wide = len(_family(table) or [x for x in table.columns if x.is_measure]) >= _WIDE
+    family = _family(table)
+    measures = [column for column in table.columns if column.is_measure]
+    is_wide = len(family or measures) >= _WIDE or any(column.is_measure for column in family)
     if images := image_list(table, is_thorough=not is_wide):
         return images.pool()
     names = [x for x in table.columns if looks_like_images(x) and not has_word(x.name, "id")]
-    if (names or len(table.columns) == 1) and not is_wide and not _family(table):
+    if (names or len(table.columns) == 1) and not is_wide and not family:
         raise ImageList(table, (names or table.columns)[0], [[]]).not_found(0)
     return _of_columns(table)

@@ -13,7 +13,7 @@ from fewshot_uq.data.readers.locate import find_folder, searches
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import read_text
 
-_ENTRY = re.compile(rf"({IMAGE_FILE})(?:[\s,]+(\S.*))?")
+_ENTRY = re.compile(rf"({IMAGE_FILE})(?:[\s,:]+(\S.*))?")
 _KINDS = (IMAGE_FILE, NUMBER, r".*\d.*", r".*")
 _PROBED_LINES = 100
 _BOX = 4  # numbers
@@ -67,7 +67,8 @@ def _table(rows: dict[int, list[str]], place: Place) -> Table:
 
 def _delimiter(text: str) -> str | None:
     """That of a header which names the label, or else the one that divides most lines alike."""
-    top, alike = "\n".join(text[:1_000_000].splitlines()[:_PROBED_LINES]), Counter[str]()
+    top = "\n".join(text[:1_000_000].splitlines()[:_PROBED_LINES])
+    alike = Counter[str]()
     for delimiter in "\t;|,":
         rows = [row for _, row in _rows(top, delimiter)]
         if any(map(_names_a_label, rows)):
@@ -80,7 +81,8 @@ def _delimiter(text: str) -> str | None:
 
 def _after_the_image(rests: list[str]) -> list[Column]:
     """A class, whose name may hold spaces and numbers, and perhaps further numbers."""
-    whole, tokens = Column("2", rests), {rest: rest.split() for rest in set(rests)}
+    whole = Column("2", rests)
+    tokens = {rest: rest.split() for rest in set(rests)}
     is_number = re.compile(NUMBER).fullmatch
     count = min(len(list(itertools.takewhile(is_number, x[:0:-1]))) for x in tokens.values())
     if count == _BOX + 1 and not whole.holds(r"[-\d\s.]+"):
@@ -111,6 +113,8 @@ def _spaced(text: str, place: Place) -> Table:
         before = re.match(r"[^\s/\\]+\s", name)
         has_more_columns = before and not any(before[0] in str(path) for path in found)
     elif not top or find_folder(place, lines[max(lines)]) or min(map(len, top[-2:])) == 1:
+        if len(top) > 2 and _is_header(top[0], top[1:]) and not find_folder(place, top[0][0]):
+            return _table({number: [line] for number, line in lines.items()}, place)
         return Table(place, [Column("1", list(lines.values()))], list(lines))
     else:
         entries = {number: line.partition(" ")[::2] for number, line in lines.items()}
