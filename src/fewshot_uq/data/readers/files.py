@@ -12,7 +12,7 @@ import numpy as np
 from fewshot_uq.data.pool import Pool, class_name, flat_labels
 from fewshot_uq.data.readers import arrays
 from fewshot_uq.data.readers.base import Place, has_word, narrowed, plain, words
-from fewshot_uq.data.readers.columns import Column, NoLabelsError, Table
+from fewshot_uq.data.readers.columns import NoLabelsError, Table
 from fewshot_uq.data.readers.contents import ROW_KEYS, as_numpy, content_table, is_matrix
 from fewshot_uq.data.readers.lists import ImageList
 from fewshot_uq.data.readers.tables import listed_images, rows_pool, table_pool
