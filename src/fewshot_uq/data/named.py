@@ -96,7 +96,7 @@ def _tiered_imagenet(split: str, root: Path | None) -> Pool:
         x for x, its in listed_split("tiered-imagenet").split_of.items() if split in (its, "all")
     ]
     inner = ("ILSVRC/Data/CLS-LOC/train", "train", ".", "images")
-    places = (root / name for name in inner) if root else ()
+    places = [root / name for name in inner if root]
     if not (folder := next((p for p in places if any((p / x).is_dir() for x in wanted)), None)):
         raise InputError(
             "tiered-imagenet is a split of your own copy of ImageNet, and is not downloaded. Pass "

@@ -123,7 +123,8 @@ def _spaced(text: str, place: Place) -> Table:
         return _table({number: line.split() for number, line in lines.items()}, place)
     images, rests = map(list, zip(*entries.values(), strict=True))
     columns = [Column("1", images), *(_after_the_image(rests) if any(rests) else [])]
-    return Table(place, columns, list(entries), ("2",) if columns[0].holds(IMAGE_FILE) else ())
+    usual_label = ["2"] if columns[0].holds(IMAGE_FILE) else []
+    return Table(place, columns, list(entries), usual_label)
 
 
 def load_text(place: Place) -> Table:
