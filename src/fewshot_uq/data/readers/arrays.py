@@ -8,7 +8,9 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
+from fewshot_uq.data.feature_origin import FeatureOrigin
 from fewshot_uq.data.pool import Pool, StoredImage, by_file_name, distinct_names
 from fewshot_uq.data.readers.base import Place
 from fewshot_uq.data.readers.columns import LABEL_NAMES, Column, Table
@@ -128,14 +130,20 @@ def load_parquet(place: Place, *further_shards: Path) -> Table:
     return Table(place, columns, label_names=("label", "classname", "finelabel", *LABEL_NAMES))
 
 
+class _Header(BaseModel):
+    format_version: int = FEATURES_FORMAT
+    split: str | None = None
+    facts: FeatureOrigin = FeatureOrigin()
+
+
 def stored_features(content: dict[str, Any], place: Place) -> Pool:
     """From a file that `write_features` wrote."""
-    header = json.loads(str(content.pop(HEADER)))
-    if header.get("format_version", FEATURES_FORMAT) > FEATURES_FORMAT:
+    header = _Header.model_validate_json(str(content.pop(HEADER)))
+    if header.format_version > FEATURES_FORMAT:
         raise InputError(f"{place.path} was written by a newer fewshot-uq. Upgrade to read it.")
     groups = content.pop("groups", None)
     pool = table_pool(content_table(content, place)).grouped(groups)
-    return replace(pool, split=header.get("split"), facts=header.get("facts", {}))
+    return replace(pool, split=header.split, facts=header.facts.model_dump(exclude_unset=True))
 
 
 def write_features(path: Path, pool: Pool) -> None:
@@ -143,6 +151,7 @@ def write_features(path: Path, pool: Pool) -> None:
     if pool.groups is not None and any(pool.groups):
         arrays["groups"] = np.asarray(pool.groups, str)
     version = FEATURES_FORMAT if "groups" in arrays else 1
-    header = {"format_version": version, "split": pool.split, "facts": pool.facts}
+    header = _Header(format_version=version, split=pool.split, facts=FeatureOrigin(**pool.facts))
+    arrays[HEADER] = header.model_dump_json(exclude_unset=True)
     with replacing(path) as file:
-        np.savez(file, **arrays, classes=np.array(pool.classes), fewshot_uq=json.dumps(header))
+        np.savez(file, **arrays, classes=np.array(pool.classes))
