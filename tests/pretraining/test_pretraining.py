@@ -263,7 +263,7 @@ def test_schedules_are_torchs(settings):
 
 def test_images_are_decoded_once_and_read_from_the_disk(settings, cache):
     trainer_of(settings)
-    with mock.patch.object(data, "decode") as decode:
+    with mock.patch("fewshot_uq.backbones.pixels.decode") as decode:
         assert isinstance(trainer_of(settings).base.pixels, np.memmap)
     assert not decode.called
     whole = {path: path.read_bytes() for path in cache.glob("decoded-1/*") if not path.suffix}

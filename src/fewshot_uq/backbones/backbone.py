@@ -85,15 +85,23 @@ class Backbone:
             image, self.image_size, self.interpolation, self.crop, self.squash, resolution
         )
 
+    def needed_limit(
+        self, screened: Screened, resolution: tuple[int, int] | None
+    ) -> tuple[int, int] | None:
+        """None if no image is sharper, or if the backbone's own resizing takes more away."""
+        kept = screened.largest if self.crop else np.minimum(screened.largest, self.image_size)
+        return None if resolution and np.less_equal(kept, resolution).all() else resolution
+
+    def inputs(self, pixels: Tensor) -> Tensor:
+        """uint8 (B, size, size, 3) -> float32 (B, C, size, size), as the module takes them."""
+        images = pixels.permute(0, 3, 1, 2).float().div_(255)
+        images = rgb_to_grey(images) if len(self.mean) == 1 else images
+        return normalised(images, self.mean, self.std).contiguous(memory_format=self.memory_format)
+
     @torch.inference_mode()
     def features(self, pixels: Tensor) -> Tensor:
         """uint8 (B, size, size, 3) on the module's device -> float32 (B, D)."""
-        images = pixels.permute(0, 3, 1, 2).float().div_(255)
-        inputs = normalised(
-            rgb_to_grey(images) if len(self.mean) == 1 else images, self.mean, self.std
-        )
-        output = self.module(inputs.contiguous(memory_format=self.memory_format))
-        return pooled(output, self.spec.label).float()
+        return pooled(self.module(self.inputs(pixels)), self.spec.label).float()
 
     def _probe_images(self) -> Tensor:
         count = 2 * self.image_size**2 * 3
@@ -106,15 +114,9 @@ class Backbone:
         label = self.spec.label
         colours = "grey" if len(self.mean) == 1 else "RGB"
         images = self._probe_images()
-        dull = images // 4 + 64
         try:
             with exact_arithmetic():
                 first, second = (self.features(images).numpy() for _ in range(2))
-                alone = self.features(dull).numpy()
-                # In another order, and behind an image of another range.
-                in_company = (
-                    self.features(torch.cat([images[:1], dull.flip(0)]))[1:].flip(0).numpy()
-                )
         except InputError:
             raise
         except Exception as error:
@@ -126,12 +128,6 @@ class Backbone:
             raise InputError(f"The backbone '{label}' does not give one finite row an image.")
         if not are_alike(first, second):
             raise InputError(f"The backbone '{label}' is random in eval mode. Turn that off.")
-        if not are_alike(alone, in_company, tolerance=1e-3):
-            raise InputError(
-                f"The backbone '{label}' gives an image features that depend on the other images "
-                "of its batch, as batch norm without running statistics does. Estimate those on "
-                "its training images, and use them in eval mode."
-            )
         return first
 
     @cached_property
@@ -203,9 +199,22 @@ def are_alike(first: np.ndarray, second: np.ndarray, tolerance: float = 1e-4) ->
     return abs(first - second).max() <= tolerance * abs(first).max()
 
 
-def _refuse_missing_statistics(module: nn.Module, label: str) -> None:
-    """A batch norm that was trained, yet has its initial statistics, normalised by each batch."""
-    for name, layer in module.named_modules():
+def _refuse_batch_statistics(backbone: Backbone) -> None:
+    """Frozen features must be each image's own, and those that the network was trained to give."""
+    label = backbone.spec.label
+    images = backbone._probe_images()
+    dull = images // 4 + 64
+    with exact_arithmetic():
+        alone = backbone.features(dull)
+        # In another order, and behind an image of another range.
+        in_company = backbone.features(torch.cat([images[:1], dull.flip(0)]))[1:].flip(0)
+    if not are_alike(alone.numpy(), in_company.numpy(), tolerance=1e-3):
+        raise InputError(
+            f"The backbone '{label}' gives an image features that depend on the other images "
+            "of its batch, as batch norm without running statistics does. Estimate those on "
+            "its training images, and use them in eval mode."
+        )
+    for name, layer in backbone.module.named_modules():
         state = dict(layer.named_buffers(recurse=False)) | dict(
             layer.named_parameters(recurse=False)
         )
@@ -216,7 +225,7 @@ def _refuse_missing_statistics(module: nn.Module, label: str) -> None:
         if is_initial and is_trained:
             raise InputError(
                 f"The batch norm '{name}' of '{label}' was trained but kept no running statistics, "
-                "as in MAML. Estimate them on its training images, and save it again."
+                "as in MAML. Estimate them on its training images, or run only the head maml."
             )
 
 
@@ -229,7 +238,10 @@ def _takes_rgb(module: nn.Module, size: int) -> bool:
 
 
 def load_backbone(
-    spec: BackboneSpec, image_size: int | None, resolution: tuple[int, int] | None
+    spec: BackboneSpec,
+    image_size: int | None,
+    resolution: tuple[int, int] | None,
+    needs_statistics: bool = True,  # False if every head computes those of batch norm itself
 ) -> Backbone:
     """The input size is the spec's, else `image_size`, else the model's own, else the images'."""
     image_size = spec.image_size or image_size
@@ -256,5 +268,6 @@ def load_backbone(
         chosen |= {"crop": None if spec.crop == "none" else spec.crop, "squash": False}
     backbone = Backbone(spec, **vars(model) | chosen)
     _ = backbone.fingerprint, backbone.weights, backbone.probe
-    _refuse_missing_statistics(backbone.module, spec.label)
+    if needs_statistics:
+        _refuse_batch_statistics(backbone)
     return backbone

@@ -106,9 +106,7 @@ def extract(
     images = list(pool.items)
     assert screened.resolution is not None
     sharpness = np.minimum(screened.resolution, resolution or screened.resolution).tolist()
-    kept = screened.largest if backbone.crop else np.minimum(screened.largest, backbone.image_size)
-    if resolution and np.less_equal(kept, resolution).all():
-        resolution = None  # no image is sharper, or the backbone's own resizing takes more away
+    resolution = backbone.needed_limit(screened, resolution)
     key = text_digest(backbone.fingerprint, resolution, device.type)
     folder = cache_folder() / f"features-{_CACHE_FORMAT}" / key
     features = np.empty((len(images), backbone.probe.shape[1]), np.float32)

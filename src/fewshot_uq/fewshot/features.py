@@ -1,19 +1,22 @@
 """Where each data set's features come from: its own file, or a backbone."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 
 from fewshot_uq.backbones.backbone import Backbone, load_backbone
 from fewshot_uq.backbones.extraction import extract
+from fewshot_uq.backbones.pixels import decoded_pixels
 from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
 from fewshot_uq.fewshot.inputs import Inputs
 from fewshot_uq.methods.base import Classes, Needs
-from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.methods.registry import class_of
+from fewshot_uq.methods.tasks import ImageTaskBuilder, TaskBuilder
 from fewshot_uq.results.provenance import BackboneRecord
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.executors import Workers
@@ -46,19 +49,6 @@ class Offsets:
         )
 
 
-class Features(NamedTuple):
-    tasks: TaskBuilder
-    offsets: Offsets
-    base: Classes | None  # for the heads that learn across tasks
-    calibration: Classes | None
-    fingerprints: dict[str, str]  # of the backbone, and of the data by config key
-
-    def identity(self, needs: Needs) -> list[str]:
-        """All that decides the features that a head learns from."""
-        keys = ["backbone", *(key for key in ("base", "calibration") if getattr(needs, key))]
-        return [self.fingerprints[key] for key in keys]
-
-
 @dataclass(frozen=True)
 class FeatureSource:
     label: str
@@ -67,53 +57,108 @@ class FeatureSource:
     spec: BackboneSpec | None = None
     loaded: Backbone | None = None  # kept only if it is the run's one backbone
 
-    def _arrays(
-        self, inputs: Inputs, config: Config, workers: Workers
-    ) -> dict[DataSet, np.ndarray]:
-        resolution = inputs.inside.screened.resolution
-        backbone = self.loaded
-        if self.spec and not backbone:
-            backbone = load_backbone(self.spec, config.image_size, resolution)
-        # The in-distribution images too: otherwise their sharper half would be a cue.
-        limit = resolution if config.match_resolution else None
-        return {
-            data: extract(backbone, data.screened, workers.device, limit, workers.executor).items
-            if backbone and data.pool.has_images
-            else data.pool.items
-            for data in inputs.distinct
-        }
-
     def features(
         self, inputs: Inputs, config: Config, solver: Solver, workers: Workers
-    ) -> Features:
-        """Those of every data set, extracted or from the cache, as one tensor."""
-        arrays = self._arrays(inputs, config, workers)
-        dtype = getattr(torch, config.precision)
+    ) -> "Features":
+        return Features(self, inputs, config, solver, workers)
 
-        def classes(data: DataSet | None) -> Classes | None:
-            if data is None:
-                return None
-            return Classes(torch.from_numpy(arrays[data]).to(dtype), inputs.layouts[data])
 
-        base, calibration = classes(inputs.base), classes(inputs.calibration)
-        base_mean = None
-        if inputs.base:
-            base_mean = torch.from_numpy(arrays.pop(inputs.base).mean(0, float)).to(dtype)
-        starts = dict(
-            zip(arrays, np.cumsum([0, *map(len, arrays.values())]).tolist(), strict=False)
-        )
-        rows = np.concatenate(list(arrays.values())) if len(arrays) > 1 else arrays[inputs.inside]
-        offsets = Offsets(
+@dataclass(frozen=True)
+class Features:
+    """The data as one backbone's heads get them. Only what a head asks for is ever computed."""
+
+    source: FeatureSource
+    inputs: Inputs
+    config: Config
+    solver: Solver
+    workers: Workers
+
+    @property
+    def _in_episodes(self) -> list[DataSet]:
+        """In the order of their rows."""
+        return [data for data in self.inputs.distinct if data is not self.inputs.base]
+
+    @property
+    def _limit(self) -> tuple[int, int] | None:
+        """For the in-distribution images too: otherwise their sharper half would be a cue."""
+        return self.inputs.inside.screened.resolution if self.config.match_resolution else None
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return getattr(torch, self.config.precision)
+
+    @cached_property
+    def _backbone(self) -> Backbone:
+        assert self.source.spec is not None
+        return self.source.loaded or _loaded(self.source.spec, self.inputs, self.config)
+
+    def _array(self, data: DataSet) -> np.ndarray:
+        """(n, D): extracted, from the cache, or the data's own."""
+        if not data.pool.has_images:
+            return data.pool.items
+        executor, device = self.workers
+        return extract(self._backbone, data.screened, device, self._limit, executor).items
+
+    def _classes(self, data: DataSet | None) -> Classes | None:
+        if data is None:
+            return None
+        features = torch.from_numpy(self._array(data)).to(self._dtype)
+        return Classes(features, self.inputs.layouts[data])
+
+    @cached_property
+    def base(self) -> Classes | None:
+        return self._classes(self.inputs.base)
+
+    @cached_property
+    def calibration(self) -> Classes | None:
+        return self._classes(self.inputs.calibration)
+
+    @cached_property
+    def offsets(self) -> Offsets:
+        inputs = self.inputs
+        sizes = [len(data.pool.labels) for data in self._in_episodes]
+        starts = dict(zip(self._in_episodes, np.cumsum([0, *sizes]).tolist(), strict=False))
+        return Offsets(
             outliers=starts[inputs.outliers] if inputs.outliers else 0,
             calibration=starts[inputs.calibration] if inputs.calibration else 0,
             ood={label: starts[data] for label, data in inputs.ood.items()},
             shifted={label: starts[data] for label, data in inputs.shifted.items()},
         )
-        limit = config.match_resolution and inputs.inside.screened.resolution
-        fingerprints = {key: data.screened.fingerprint for key, data in inputs.unseen.items()}
-        fingerprints["backbone"] = text_digest(self.record.weights, limit, config.precision)
-        tasks = TaskBuilder(torch.from_numpy(rows).to(dtype), solver, base_mean)
-        return Features(tasks, offsets, base, calibration, fingerprints)
+
+    @cached_property
+    def tasks(self) -> TaskBuilder:
+        """With the features of every data set as one tensor."""
+        arrays = list(map(self._array, self._in_episodes))
+        rows = np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+        base_mean = None
+        if self.base:
+            base_mean = torch.from_numpy(self.base.features.numpy().mean(0, float)).to(self._dtype)
+        return TaskBuilder(torch.from_numpy(rows).to(self._dtype), self.solver, base_mean)
+
+    @cached_property
+    def image_tasks(self) -> ImageTaskBuilder:
+        """With the very pixels that features would be extracted from."""
+        backbone = self._backbone
+        form = backbone.image_size, backbone.interpolation, backbone.crop, backbone.squash
+        pixels = tuple(
+            decoded_pixels(data, *form, backbone.needed_limit(data.screened, self._limit))
+            for data in self._in_episodes
+        )
+        no_rows = torch.empty(0, self.source.width, dtype=self._dtype)
+        return ImageTaskBuilder(no_rows, self.solver, pixels=pixels, backbone=backbone)
+
+    def identity(self, needs: Needs) -> list[str]:
+        """All that decides the features that a head learns from."""
+        limit = self.config.match_resolution and self._limit
+        keys = (key for key in ("base", "calibration") if getattr(needs, key))
+        data = [self.inputs.unseen[key].screened.fingerprint for key in keys]
+        return [text_digest(self.source.record.weights, limit, self.config.precision), *data]
+
+
+def _loaded(spec: BackboneSpec, inputs: Inputs, config: Config) -> Backbone:
+    needs_statistics = not all(class_of(head).sets_statistics for head in config.heads)
+    resolution = inputs.inside.screened.resolution
+    return load_backbone(spec, config.image_size, resolution, needs_statistics)
 
 
 def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) -> str:
@@ -147,6 +192,12 @@ def _recorded(facts: dict[str, Any], inputs: Inputs, config: Config) -> Backbone
 def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
     """One for each backbone. All are loaded and tried now, so that none fails hours later."""
     stored = [data for data in inputs.distinct if not data.pool.has_images]
+    seeing = [head.label for head in config.heads if class_of(head).needs_images]
+    if seeing and (lacking := [data for data in stored if data is not inputs.base]):
+        raise InputError(
+            f"{seeing[0]} adapts the backbone, so it needs images, but {lacking[0].label} holds "
+            "features. Give the images, or drop that head."
+        )
     if len(stored) == len(inputs.distinct):
         if config.backbone or config.image_size:
             log.info("The data are features already, so no backbone or image size is used.")
@@ -163,7 +214,7 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
     sources = []
     specs = config.backbone or (BackboneSpec(model=DEFAULT_BACKBONE),)
     for spec in specs:
-        backbone = load_backbone(spec, config.image_size, inputs.inside.screened.resolution)
+        backbone = _loaded(spec, inputs, config)
         width = backbone.probe.shape[1]
         facts = backbone.facts(inputs.inside.screened)
         refuse_mixed_features(stored, {f"the backbone {spec.label}": (width, facts)})

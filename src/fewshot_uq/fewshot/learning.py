@@ -13,7 +13,7 @@ from fewshot_uq.fewshot.fitting import Fitting
 from fewshot_uq.methods.base import Head, Learned
 from fewshot_uq.methods.registry import code_digest, revision_of
 from fewshot_uq.methods.tasks import learn
-from fewshot_uq.methods.trial import TriedHeads
+from fewshot_uq.methods.trial import Given, TriedHeads
 from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
 from fewshot_uq.runtime.outputs import LEARNED_FOLDER
 from fewshot_uq.runtime.probes import are_same_outlines, outline
@@ -45,7 +45,13 @@ class Learner:
     folder: Path | None = None
     _by_file: dict[str, Learned] = field(default_factory=dict)
 
-    def learned(self, backbone: str, head: Head) -> Learned:
+    def learned(self, backbone: str, head: Head) -> Given:
+        learned = self._tensors(backbone, head)
+        if head.needs_images:
+            return self.features_on(backbone).image_tasks.for_head(head, learned)
+        return learned
+
+    def _tensors(self, backbone: str, head: Head) -> Learned:
         if not head.learns:
             return {}
         features = self.features_on(backbone)
@@ -71,7 +77,9 @@ class Learner:
 
     def fitting(self, backbone: str, heads: TriedHeads) -> Fitting:
         """For these heads, each with what it has learned."""
-        tasks, offsets, *_ = self.features_on(backbone)
+        features = self.features_on(backbone)
+        sees_only_images = all(tried.head.needs_images for tried in heads.values())
+        shared = features.image_tasks if sees_only_images else features.tasks
         own = {}
         by_options = {}  # a head's settings share its embedding
         for key, tried in heads.items():
@@ -79,9 +87,10 @@ class Learner:
             if head.has_own_features:
                 options = key[0], head.model_dump_json()
                 if options not in by_options:
-                    by_options[options] = tasks.for_head(head, self.learned(backbone, head))
+                    tasks = features.image_tasks if head.needs_images else shared
+                    by_options[options] = tasks.for_head(head, self._tensors(backbone, head))
                 own[key] = by_options[options]
-        return Fitting(tasks, offsets, heads, own)
+        return Fitting(shared, features.offsets, heads, own)
 
     def store(self) -> None:
         """Put what has been used into the results folder."""

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,24 @@ from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.summary import cell_rows
 from fewshot_uq.runtime.progress import log, progress_bar
 
+_TIMED_SECONDS = 20  # before an estimate is given
+
+
+def _with_estimates(stream: Iterable[Finished]) -> Iterator[Finished]:
+    """One batch's pieces. A log has no bar, so it is told once how long a slow head will take."""
+    first: dict[str, tuple[float, int]] = {}  # when each head's first piece came, and what was left
+    told = set()
+    for finished in stream:
+        batch, head, piece = finished
+        left = int(batch.is_wanted[head][piece.episodes.stop :].sum())
+        started, left_then = first.setdefault(head, (time.monotonic(), left))
+        seconds = time.monotonic() - started
+        if seconds > _TIMED_SECONDS and head not in told:
+            told.add(head)
+            if (minutes := seconds / 60 * left / (left_then - left)) > 1.5:
+                log.info("%s, %s: about %.0f more minutes.", head, batch.episodes.setting, minutes)
+        yield finished
+
 
 @dataclass
 class Progress:
@@ -23,7 +42,7 @@ class Progress:
         """The same stream, with a bar for each batch, and once each reason for a slow fit."""
         for batch, group in itertools.groupby(stream, lambda finished: finished.batch):
             with progress_bar(str(batch.episodes.setting), batch.n_fits, "fit") as bar:
-                for finished in group:
+                for finished in _with_estimates(group):
                     bar.update(len(finished.piece.episodes))
                     self._explain_engines(finished)
                     yield finished

@@ -3,13 +3,14 @@
 import itertools
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from fewshot_uq.fewshot.fitting import Chunk, Fitting, Purpose
 from fewshot_uq.methods.evidential import EvidentialHead
+from fewshot_uq.methods.tasks import ImageTaskBuilder
 from fewshot_uq.results.pieces import GROUP, Piece
 from fewshot_uq.runtime.executors import Workers
 from fewshot_uq.sampling.episode_set import EpisodeSet
@@ -17,6 +18,7 @@ from fewshot_uq.sampling.episode_set import EpisodeSet
 PIECE = 1000  # episodes a file, unless a chunk is larger
 KERNEL_CHUNK_BYTES = 32 * 2**20  # of gathered features; larger chunks fall out of the cache
 TORCH_CHUNK_BYTES = 256 * 2**20
+IMAGE_CHUNK_BYTES = 8 * 2**20  # of pixels on a CPU; a network's activations are many times that
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,17 +76,21 @@ def _needs_torch(fitting: Fitting, batch: Batch) -> bool:
 
 
 def _chunk_size(fitting: Fitting, batch: Batch, workers: Workers) -> int:
-    """Episodes in flight on one thread or GPU: a whole number of groups."""
-    if batch.purpose is Purpose.SIGNATURE:
-        return GROUP  # what a random head draws must not depend on the machine
+    """Episodes in flight on one thread or GPU: whole groups, unless the heads see images."""
     episodes = batch.episodes
     n_way, n_shot, n_query = episodes.setting
     support = n_way * n_shot * (2 if episodes.outliers else 1)
     images = n_way * n_query * (1 + len(episodes.shifted)) + episodes.n_ood * len(episodes.ood)
     if any(fitting.heads[name, episodes.setting.name].transductive for name in batch.is_wanted):
         images += n_way * n_query * len(episodes.ood)  # the queries are in every mix
-    features = fitting.tasks.features
     builders = {fitting.tasks_of(name, episodes.setting.name) for name in batch.is_wanted}
+    is_signature = batch.purpose is Purpose.SIGNATURE  # its draws must not depend on the machine
+    if pixels := sum(x.pixels[0][0].nbytes for x in builders if isinstance(x, ImageTaskBuilder)):
+        room = IMAGE_CHUNK_BYTES * (1 if workers.device.type == "cpu" or is_signature else 8)
+        return max(1, min(GROUP, room // ((support + images) * pixels)))
+    if is_signature:
+        return GROUP
+    features = fitting.tasks.features
     gathered = (support + images) * sum(x.features[0].nbytes for x in builders)
     if workers.device.type == "cpu" and not _needs_torch(fitting, batch):
         return max(1, min(PIECE // 4, KERNEL_CHUNK_BYTES // gathered) // GROUP) * GROUP
@@ -98,25 +104,32 @@ def _chunk_size(fitting: Fitting, batch: Batch, workers: Workers) -> int:
     return max(1, room // needed // GROUP) * GROUP
 
 
-def _stretches(batch: Batch, chunk_size: int) -> Iterator[_Stretch]:
-    table = np.stack(list(batch.is_wanted.values()))
-    count = table.shape[1]
-    changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(0)) + 1
-    cuts = sorted({*changes.tolist(), *range(0, count, max(PIECE, chunk_size)), count})
-    for start, stop in itertools.pairwise(cuts):
-        if heads := [head for head, wanted in batch.is_wanted.items() if wanted[start]]:
-            yield _Stretch(batch, range(start, stop), heads, chunk_size)
+def _stretches(fitting: Fitting, batch: Batch, workers: Workers) -> Iterator[_Stretch]:
+    """Heads that see images come last and in small pieces, since they are slow."""
+    for sees_images in (False, True):
+        is_wanted = {
+            name: wanted
+            for name, wanted in batch.is_wanted.items()
+            if fitting.heads[name, batch.episodes.setting.name].head.needs_images == sees_images
+        }
+        if not is_wanted:
+            continue
+        chunk_size = _chunk_size(fitting, replace(batch, is_wanted=is_wanted), workers)
+        piece_size = GROUP if sees_images else max(PIECE, chunk_size)
+        table = np.stack(list(is_wanted.values()))
+        count = table.shape[1]
+        changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(0)) + 1
+        cuts = sorted({*changes.tolist(), *range(0, count, piece_size), count})
+        for start, stop in itertools.pairwise(cuts):
+            if heads := [head for head, wanted in is_wanted.items() if wanted[start]]:
+                yield _Stretch(batch, range(start, stop), heads, chunk_size)
 
 
 def finished_pieces(
     fitting: Fitting, batches: Iterable[Batch], workers: Workers
 ) -> Generator[Finished, None, None]:
     """The workers run ahead, also into the next batch, and so never wait for drawing or storing."""
-    stretches = [
-        stretch
-        for batch in batches
-        for stretch in _stretches(batch, _chunk_size(fitting, batch, workers))
-    ]
+    stretches = [x for batch in batches for x in _stretches(fitting, batch, workers)]
     chunks = (chunk for stretch in stretches for chunk in stretch.chunks())
     with closing(workers.executor.map(fitting, chunks, workers.device)) as results:
         for stretch in stretches:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewshot_uq.compiled.products import combinations
 from fewshot_uq.compiled.scores import entropies
@@ -54,7 +54,7 @@ def class_means(rows: Tensor, one_hot: Tensor) -> Tensor:
 class Task:
     """The support sets of E episodes, with M images of D features each."""
 
-    support: Tensor  # (E, M, D)
+    support: Tensor  # (E, M, D), or normalised images (E, M, C, S, S) if the head needs them
     labels: Tensor  # (M,), from 0 to n_way - 1, the same in every episode
     n_way: int
     outliers: Tensor | None = None  # (E, any, D): OOD training data, for a head that asks for it
@@ -62,6 +62,7 @@ class Task:
     base_mean: Tensor | None = None  # (D,): of the base classes' features, if a transform needs it
     learned: Learned = field(default_factory=dict)  # what the head's `learn` gave
     may_assume_balance: bool = True  # of the queries' classes. A user's own images have none.
+    backbone: nn.Module | None = None  # (B, C, S, S) -> (B, D): a copy, if the head needs images
 
     @unlocked_cached_property
     def span(self) -> Span:
@@ -206,6 +207,7 @@ class Needs(NamedTuple):
     outliers: bool = False
     base: bool = False
     calibration: bool = False
+    images: bool = False  # in place of features, and the backbone with them
 
     @classmethod
     def of_any(cls, heads: Iterable["Head"]) -> Self:
@@ -224,6 +226,8 @@ class Head(Options):
     needs_outliers: ClassVar[bool] = False
     needs_base: ClassVar[bool] = False  # the two kinds of classes that `learn` may be given
     needs_calibration: ClassVar[bool] = False
+    needs_images: ClassVar[bool] = False
+    sets_statistics: ClassVar[bool] = False  # of batch norm, so the backbone may have none
     transductive: ClassVar[bool] = False  # whether an answer may depend on the other images
     search_space: ClassVar[dict[str, list[Any]]] = {}  # what `tune` tries by default
 
@@ -236,6 +240,7 @@ class Head(Options):
             outliers=self.needs_outliers,
             base=self.needs_base or centers_on_base,
             calibration=self.needs_calibration,
+            images=self.needs_images,
         )
 
     @property
@@ -245,7 +250,7 @@ class Head(Options):
     @property
     def has_own_features(self) -> bool:
         """Whether its tasks differ from those that the other heads share."""
-        return self.learns or type(self).embed is not Head.embed
+        return self.learns or self.needs_images or type(self).embed is not Head.embed
 
     @model_validator(mode="after")
     def _learns_what_it_declares(self) -> Self:
@@ -253,6 +258,8 @@ class Head(Options):
             raise ValueError("`learn` goes together with needs_base or needs_calibration = True.")
         if self.learns and self.transform != "none":
             raise ValueError("a head that learns across tasks takes no transform.")
+        if self.needs_images and (self.transform != "none" or type(self).embed is not Head.embed):
+            raise ValueError("a head that sees images takes no transform, and has no `embed`.")
         return self
 
     def learn(self, base: Classes | None, calibration: Classes | None) -> Learned:

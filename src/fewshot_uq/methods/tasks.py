@@ -1,5 +1,6 @@
 """The one place that builds a `Task`, from row numbers and whatever the heads need."""
 
+import copy
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -7,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from fewshot_uq.backbones.backbone import Backbone
+from fewshot_uq.backbones.factory import Pooled
 from fewshot_uq.methods.base import Classes, Head, Learned, Task
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.threads import seeded_alone
@@ -68,6 +71,36 @@ class TaskBuilder:
             learned=self.learned,
             may_assume_balance=self.may_assume_balance,
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ImageTaskBuilder(TaskBuilder):
+    """For a head that sees images. `features` has no rows: it gives the width, dtype and device."""
+
+    pixels: tuple[np.ndarray, ...]  # each data set's (n, S, S, 3). They stay on the host.
+    backbone: Backbone
+
+    def take(self, rows: np.ndarray | Tensor) -> Tensor:
+        """Row numbers (E, ...) -> normalised images (E, m, C, S, S)."""
+        numbers = torch.as_tensor(rows).flatten().cpu().numpy()
+        chosen = np.empty((len(numbers), *self.pixels[0].shape[1:]), np.uint8)
+        for pixels in self.pixels:
+            is_here = (numbers >= 0) & (numbers < len(pixels))
+            chosen[is_here] = pixels[numbers[is_here]]
+            numbers = numbers - len(pixels)
+        images = self.backbone.inputs(self.on_device(chosen))
+        return images.to(self.features.dtype).unflatten(0, (len(rows), -1))
+
+    def task(
+        self,
+        support: np.ndarray,
+        labels: np.ndarray | None = None,
+        outliers: np.ndarray | None = None,
+    ) -> Task:
+        """With a backbone of its own, since a head may change it while other threads work."""
+        own = Pooled(copy.deepcopy(self.backbone.module), self.backbone.spec.label).eval()
+        own.to(self.features, memory_format=self.backbone.memory_format)  # type: ignore[call-overload]
+        return replace(super().task(support, labels, outliers), backbone=own.requires_grad_())
 
 
 def learn(head: Head, base: Classes | None, calibration: Classes | None, seed: int) -> Learned:

@@ -1,5 +1,6 @@
 """Fitting a plug-in to a tiny task, which shows its faults and how it must be run."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,13 +12,16 @@ from torch import Tensor
 from fewshot_uq.methods.base import Head, Learned, Prediction, Predictor, Task
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import is_built_in
-from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.methods.tasks import ImageTaskBuilder, TaskBuilder
 from fewshot_uq.runtime.errors import InputError, first_line, listed
 from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.solver import Solver
 
 _IMAGES, _COMPARED = 150, slice(40, 100)  # a trial's, and those whose answers are compared
 _REPEATS = 8  # to learn how far a random head's answers scatter
+
+Given = Learned | ImageTaskBuilder
+"""What a head has learned; for one that sees images, within its builder of tasks."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,8 @@ def _copied(task: Task, episodes: slice) -> Task:
     outliers = None if task.outliers is None else task.outliers[episodes]
     part = replace(task, support=task.support[episodes], outliers=outliers)
     copies: Any = {key: x.clone() for key, x in vars(part).items() if isinstance(x, Tensor)}
-    return replace(part, **copies, learned={key: x.clone() for key, x in task.learned.items()})
+    learned = {key: x.clone() for key, x in task.learned.items()}
+    return replace(part, **copies, learned=learned, backbone=copy.deepcopy(task.backbone))
 
 
 def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, ...]) -> None:
@@ -78,24 +83,35 @@ def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, 
         )
 
 
+def _trial_tasks(head: Head, count: int, width: int, given: Given) -> TaskBuilder:
+    """Of `count` ordinary rows, and then as many very different ones."""
+    generator = torch.Generator().manual_seed(0)
+    solver = Solver(prefers_kernel=False)  # nothing is compiled for a trial
+    if isinstance(given, ImageTaskBuilder):
+        coarse = torch.randint(256, (count, 4, 4, 3), generator=generator, dtype=torch.uint8)
+        cells = np.arange(given.backbone.image_size) * 4 // given.backbone.image_size
+        pixels = coarse.numpy()[:, cells][:, :, cells]
+        return replace(given, pixels=(pixels, pixels // 8), solver=solver)
+    usual = torch.rand(count, width, generator=generator)
+    features = torch.cat([usual, 5 * usual**8 - 1])
+    return TaskBuilder(features, solver, base_mean=usual.mean(0)).for_head(head, given)
+
+
 def _trial(
-    head: Head, name: str, labels: np.ndarray, width: int, learned: Learned
+    head: Head, name: str, labels: np.ndarray, width: int, given: Given
 ) -> Callable[..., list[Tensor]]:
     """A function that gives some answers of the first of two episodes, in varied company."""
     size = 2 * len(labels) + _IMAGES
-    usual = torch.rand(2 * size, width, generator=torch.Generator().manual_seed(0))
-    features = torch.cat([usual, 5 * usual**8 - 1])  # ordinary rows, then very different ones
-    solver = Solver(prefers_kernel=False)  # nothing is compiled for a trial
-    tasks = TaskBuilder(features, solver, base_mean=usual.mean(0)).for_head(head, learned)
+    tasks = _trial_tasks(head, 2 * size, width, given)
 
     def answers(other_images: bool = False, other_episode: bool = False) -> list[Tensor]:
         rows = np.arange(2 * size).reshape(2, size)
         if other_episode:
-            rows[1] += len(usual)
+            rows[1] += rows.size
         support, outliers, images = np.split(rows, [len(labels), 2 * len(labels)], axis=1)
         compared = _COMPARED
         if other_images:
-            images = np.hstack([images[:, :20] + len(usual), images[:, _COMPARED]])
+            images = np.hstack([images[:, :20] + rows.size, images[:, _COMPARED]])
             compared = slice(20, None)
         try:
             with torch.no_grad():
@@ -125,14 +141,23 @@ def _differ(first: list[Tensor], second: list[Tensor], *repeats: list[Tensor]) -
 
 
 def try_out(
-    head: Head, name: str, labels: np.ndarray, width: int, learned: Callable[[], Learned]
+    head: Head, name: str, labels: np.ndarray, width: int, prepare: Callable[[], Given]
 ) -> TriedHead:
     """On support sets with these `labels` (M,), so that faults show now and not hours later."""
     head.check_ways(int(labels.max()) + 1)
     declared = TriedHead(head, head.transductive)
-    if not declared.fits_with_own_code:
+    if not (declared.fits_with_own_code or head.needs_images):
         return declared
-    answers = _trial(head, name, labels, width, learned())
+    given = prepare()
+    if head.needs_images and not isinstance(given, ImageTaskBuilder):
+        raise InputError(
+            f"The head '{name}' adapts the backbone, which only a benchmark run lets it do. "
+            "Choose a head on frozen features."
+        )
+    # A built-in head is tried only where the backbone has not been, for its use of the batch.
+    if not (declared.fits_with_own_code or head.sets_statistics):
+        return declared
+    answers = _trial(head, name, labels, width, given)
     with seeded_alone():
         first = answers()
         is_random = _differ(first, answers())

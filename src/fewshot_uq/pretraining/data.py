@@ -1,27 +1,21 @@
-"""The images that a backbone is trained and judged on: decoded once, then read from the disk."""
+"""The images that a backbone is trained and judged on."""
 
-import shutil
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 import torch
-from filelock import FileLock
 from torch import Tensor
 
-from fewshot_uq.backbones.preprocessing import square_pixels
+from fewshot_uq.backbones.pixels import decoded_pixels
 from fewshot_uq.backbones.pretrained import BackboneRecord
 from fewshot_uq.config.pretraining import PretrainConfig
 from fewshot_uq.config.source import Source
 from fewshot_uq.data.data_set import DataSet, unseen_part
 from fewshot_uq.data.groups import rows_of_each, rows_of_same_group
-from fewshot_uq.data.images import decode
-from fewshot_uq.data.pool import StoredImage
 from fewshot_uq.data.splits import known_test_classes
 from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed
-from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
-from fewshot_uq.runtime.progress import log, progress_bar
-from fewshot_uq.runtime.threads import ordered_map
+from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.sampler import Layout
 
 _MOST_VALIDATION_IMAGES = 200  # of each class
@@ -108,26 +102,4 @@ class Images:
 
 
 def decoded(data: DataSet, record: BackboneRecord) -> Images:
-    """Through a file in the cache, of which the system keeps in memory what fits."""
-    side = record.image_size
-    items = list(data.pool.items)
-    form = side, record.interpolation, record.crop
-    shape = len(items), side, side, 3
-    path = cache_folder() / "decoded-1" / text_digest(data.screened.fingerprint, form)
-    path.parent.mkdir(parents=True, exist_ok=True)
-
-    def pixels(images: list[StoredImage]) -> bytes:
-        return np.stack([square_pixels(decode(image), *form) for image in images]).tobytes()
-
-    with FileLock(path.with_suffix(".lock")):
-        if not path.exists() or path.stat().st_size != np.prod(shape):
-            if np.prod(shape) > shutil.disk_usage(path.parent).free:
-                raise InputError(
-                    f"{data.label} takes {np.prod(shape) / 1e9:.0f} GB at {side} px, more than "
-                    f"{path.parent} has free. Set FEWSHOT_UQ_CACHE, or lower --image-size."
-                )
-            blocks = [items[start : start + 64] for start in range(0, len(items), 64)]
-            done = ordered_map(pixels, blocks, torch.get_num_threads())
-            with replacing(path) as file:
-                file.writelines(progress_bar("Decoding", len(blocks), "block", iterable=done))
-    return Images(data, np.memmap(path, np.uint8, "r", shape=shape))
+    return Images(data, decoded_pixels(data, record.image_size, record.interpolation, record.crop))
