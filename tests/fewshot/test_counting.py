@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import roc_curve
 
 from fewshot_uq.fewshot.counting import ClassNumbers, Verdicts
-from fewshot_uq.fewshot.measuring import Answers
+from fewshot_uq.fewshot.measuring import Answers, Marked
 from fewshot_uq.methods.base import Prediction
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.results.pieces import (
@@ -36,7 +36,8 @@ def test_counts_are_those_of_each_image_at_the_threshold_of_fpr95(n_queries, is_
     labels = rng.integers(0, 3, (2, n_queries))
     ways = np.array([[4, 300, 1], [0, 1, 7]])
     classes = ClassNumbers(ways, tuple(rng.integers(0, 4, (2, size)) for size in sizes))
-    verdicts = Verdicts.of(Answers(usual, mixed, {}), torch.tensor(labels), "own")
+    marked = {name: Marked.of([x], torch.tensor(labels)) for name, x in mixed.items()}
+    verdicts = Verdicts.of(Answers(Marked.of([usual], torch.tensor(labels)), marked, {}), "own")
     counts = verdicts.counts(classes, range(10, 12))
 
     expected = []

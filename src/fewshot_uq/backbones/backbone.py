@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from fewshot_uq.backbones.factory import pooled
 from fewshot_uq.backbones.models import build_model
 from fewshot_uq.backbones.preprocessing import normalised, rgb_to_grey, square_pixels
+from fewshot_uq.backbones.text_tower import TextTower
 from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.data.splits import synsets
@@ -31,7 +32,7 @@ from fewshot_uq.runtime.probes import outline
 from fewshot_uq.runtime.progress import log
 
 _LARGEST_DEFAULT_SIZE = 224
-_LIBRARIES = ("torch.", "torchvision.", "timm.", "transformers.", "fewshot_uq.")
+_LIBRARIES = ("torch.", "torchvision.", "timm.", "transformers.", "open_clip.", "fewshot_uq.")
 
 
 def _bytes(tensor: Tensor) -> memoryview:
@@ -61,6 +62,7 @@ class Backbone:
     squash: bool = False
     leakage: Callable[[Screened], str] | None = None
     correction: str | None = None
+    text_tower: TextTower | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process cannot import the user's file, so its code goes along."""
@@ -89,6 +91,8 @@ class Backbone:
         self, screened: Screened, resolution: tuple[int, int] | None
     ) -> tuple[int, int] | None:
         """None if no image is sharper, or if the backbone's own resizing takes more away."""
+        if self.text_tower and resolution and min(resolution) >= self.image_size:
+            return None  # its own preprocessing, which its text was trained with, stays whole
         kept = screened.largest if self.crop else np.minimum(screened.largest, self.image_size)
         return None if resolution and np.less_equal(kept, resolution).all() else resolution
 
@@ -163,6 +167,8 @@ class Backbone:
             self.squash,
         )
         corrections = [self.correction] if self.correction else []
+        if self.text_tower:
+            corrections.append(self.text_tower.weights)
         return text_digest(tensors, own, preprocessing, self.spec.layer, *corrections)
 
     def _saw(self, data: Screened) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from fewshot_uq.backbones.preprocessing import IMAGENET_MEAN, IMAGENET_STD
+from fewshot_uq.backbones.text_tower import TextTower
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.runtime.errors import InputError
 
@@ -25,6 +26,7 @@ class Model:
     squash: bool = False  # whether an image is made square before it is cropped
     leakage: Callable[[Screened], str] | None = None  # where the training data are known
     correction: str | None = None  # what is built otherwise than its name says
+    text_tower: TextTower | None = None
 
 
 def described(

@@ -10,6 +10,7 @@ from fewshot_uq.backbones.checkpoint import load_checkpoint
 from fewshot_uq.backbones.factory import made_by
 from fewshot_uq.backbones.families import from_family
 from fewshot_uq.backbones.fewshot_networks import FEWSHOT_NETWORKS
+from fewshot_uq.backbones.from_open_clip import from_open_clip
 from fewshot_uq.backbones.from_timm import from_timm
 from fewshot_uq.backbones.from_transformers import _Pooled, from_transformers
 from fewshot_uq.backbones.layers import UpToLayer
@@ -35,6 +36,8 @@ def _with_weights(model: Model, spec: BackboneSpec) -> Model:
 
 
 def _whole_model(spec: BackboneSpec, image_size: int | None) -> Model:
+    if spec.open_clip:
+        return from_open_clip(spec, image_size)
     name = spec.model
     folder = Path(name).expanduser()
     is_pretrained = (folder / BACKBONE_RECORD).is_file()

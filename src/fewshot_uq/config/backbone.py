@@ -42,6 +42,7 @@ class BackboneSpec(Options):
     crop: Crop | None = option(CROP, None, "SHARE", BACKBONE)
     layer: Text | None = option("take the features of this inner module", None, "NAME", BACKBONE)
     projected: bool | None = option("take CLIP's projected embedding", group=BACKBONE)
+    open_clip: bool | None = option("load it through open_clip, as prompts do", group=BACKBONE)
     name: Text | None = None  # in results
     image_size: ImageSize | None = None
     mean: Annotated[tuple[float] | tuple[float, float, float], LIST] | None = None
@@ -56,6 +57,9 @@ class BackboneSpec(Options):
         if hasattr(model, "state_dict"):
             return value | {"model": f"<{type(model).__name__}>", "module": model}
         return value | ({"model": str(model)} if isinstance(model, Path) else {})
+
+    def with_text(self) -> Self:
+        return self.model_copy(update={"open_clip": True})
 
     def absolute(self) -> Self:
         """With its paths absolute, under the same label."""
@@ -72,6 +76,7 @@ class BackboneSpec(Options):
             model = Path(model).name
         if self.checkpoint:
             model += f" ({self.checkpoint.name})"
-        parts = [model, self.family, self.layer, "projected" if self.projected else None]
+        embedding = "open_clip" if self.open_clip else "projected" if self.projected else None
+        parts = [model, self.family, self.layer, embedding]
         model = ", ".join(filter(None, [*parts, f"crop {self.crop}" if self.crop else None]))
         return self.name or model + (f" at {self.image_size} px" if self.image_size else "")

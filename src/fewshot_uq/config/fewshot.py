@@ -3,15 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, NonNegativeInt, PositiveInt, model_validator
 
 from fewshot_uq.config.backbone import BACKBONE, DEFAULT_BACKBONE, BackboneSpec, ImageSize, Leakage
 from fewshot_uq.config.experiment import DATA, ExperimentConfig
 from fewshot_uq.config.options import LIST, as_list, option
 from fewshot_uq.config.source import SOURCES, Source
 from fewshot_uq.config.specs import HeadSpec
+from fewshot_uq.config.text import DEFAULT_PROMPTS, ClassNames, Prompts
 
 DEFAULT_WAYS, DEFAULT_SHOTS, DEFAULT_EPISODES = (5, 10), (1, 5, 20), 10_000
+FIXED_TEST_SHOTS, FIXED_TEST_EPISODES = (1, 2, 4, 8, 16), 3  # as CoOp has them
 CALIBRATION_EPISODES = 1000
 EPISODES, FITTING = "episodes", "fitting"
 
@@ -21,6 +23,8 @@ _BACKBONES = (
 )
 _HEAD_FORMS = "names, 'iedl(lambda1=0.05)', a sweep 'iedl(lambda1=0.01|0.1)' or file.py:name"
 _HEADS = HeadSpec(head="edl"), HeadSpec(head="iedl")
+_DRAWN_QUERIES = ("queries", "query_balance", "ood_share", "calibration_episodes")
+_Ways = Annotated[int, Field(ge=2)] | Literal["all"]
 
 
 def _unless_none(sources: tuple[Source, ...]) -> tuple[Source, ...]:
@@ -35,6 +39,12 @@ class Config(ExperimentConfig):
     command: ClassVar[str] = "run"
 
     id: Source = option("the in-distribution data", ..., "SOURCE", DATA)
+    test: Source | None = option(
+        "a fixed test set of the same classes, all of which are the queries", None, "SOURCE", DATA
+    )
+    val: Source | None = option(
+        "with --test: images of the same classes, for steps and weights", None, "SOURCE", DATA
+    )
     ood: Annotated[tuple[Source, ...], *SOURCES, AfterValidator(_unless_none)] = option(
         "OOD data, held-out or none; repeat for several", (), "SOURCE", DATA, repeats=True
     )
@@ -59,12 +69,22 @@ class Config(ExperimentConfig):
     saw_test_classes: Leakage | None = option(
         "state whether its pretraining saw the test classes", group=BACKBONE
     )
-
-    ways: Annotated[tuple[Annotated[int, Field(ge=2)], ...], *_SEVERAL] | None = option(
-        "classes an episode (default: 5,10)", None, "N,...", EPISODES
+    prompt: Prompts | None = option(
+        f"or a file of them; several are averaged (default: {DEFAULT_PROMPTS[0]})",
+        None,
+        "TEXT",
+        BACKBONE,
+        repeats=True,
     )
-    shots: Annotated[tuple[PositiveInt, ...], *_SEVERAL] | None = option(
-        "support images a class (default: 1,5,20)", None, "K,...", EPISODES
+    class_names: ClassNames | None = option(
+        "the classes' words for prompts", None, "FILE", BACKBONE
+    )
+
+    ways: Annotated[tuple[_Ways, ...], *_SEVERAL] | None = option(
+        "classes an episode, or all (default: 5,10; with --test, all)", None, "N,...", EPISODES
+    )
+    shots: Annotated[tuple[NonNegativeInt, ...], *_SEVERAL] | None = option(
+        "support images a class (default: 1,5,20; with --test, 1,2,4,8,16)", None, "K,...", EPISODES
     )
     queries: PositiveInt | None = option(
         "query images a class (default: the larger of 15 and K)", None, "Q", EPISODES
@@ -76,7 +96,10 @@ class Config(ExperimentConfig):
         "of the queries and one OOD set's images (default: 0.5)", None, "SHARE", EPISODES
     )
     episodes: Annotated[int, Field(ge=1, le=9_999_999)] | None = option(
-        f"for each setting (default: {DEFAULT_EPISODES})", None, "COUNT", EPISODES
+        f"for each setting (default: {DEFAULT_EPISODES}; with --test, {FIXED_TEST_EPISODES})",
+        None,
+        "COUNT",
+        EPISODES,
     )
     sampler: Literal["standard", "learn2learn"] = option("draws them", "standard", group=EPISODES)
     episodes_from: Path | None = option("replay episode files", None, "DIR", EPISODES)
@@ -96,7 +119,15 @@ class Config(ExperimentConfig):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         self._refuse_repeats("ways", "shots", "heads", "backbone", "ood", "shift")
-        others = self.id, self.outliers, self.base, self.calibration, *self.shift
+        others = (
+            self.id,
+            self.test,
+            self.val,
+            self.outliers,
+            self.base,
+            self.calibration,
+            *self.shift,
+        )
         is_misplaced = any(isinstance(x, Source) and x.is_held_out for x in others)
         if is_misplaced or sum(source.is_held_out for source in self.ood) > 1:
             raise ValueError("held-out can only be an OOD source, and only once.")
@@ -106,6 +137,22 @@ class Config(ExperimentConfig):
             raise ValueError("episodes come from episodes_from or from a sampler, not from both.")
         if self.episodes_from and (self.query_balance or self.ood_share):
             raise ValueError("episode files are replayed as they are, with their own shares.")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_queries(self) -> Self:
+        takes_all = self.test or "all" in (self.ways or ())
+        if takes_all and any(source.is_held_out for source in self.ood):
+            raise ValueError(
+                "with all ways no class is left to be held-out. List the classes of --id "
+                "(SOURCE@a,b,c), and the others as --ood."
+            )
+        if self.val and not self.test:
+            raise ValueError("val goes with test. Validation classes are named with calibration.")
+        drawn = [key for key in _DRAWN_QUERIES if getattr(self, key)]
+        if self.test and (drawn or self.sampler != "standard"):
+            key = drawn[0] if drawn else "sampler"
+            raise ValueError(f"a fixed test set is used whole, so no query is drawn. Drop {key}.")
         return self
 
     @classmethod

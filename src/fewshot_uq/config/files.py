@@ -12,7 +12,7 @@ from fewshot_uq.runtime.errors import InputError, suggestion
 from fewshot_uq.runtime.files import read_text
 from fewshot_uq.runtime.plugins import is_model_folder
 
-_PATH_KEYS = ("data_root", "episodes_from", "checkpoint")
+_PATH_KEYS = ("data_root", "episodes_from", "checkpoint", "class_names")
 _SOURCE_KEYS = ("id", "val", "test", "ood", "outliers", "base", "calibration", "shift", "source")
 _MODEL_KEYS = ("backbone", "model")
 _CODE_KEYS = (*_MODEL_KEYS, "heads", "head", "methods", "method", "network")
@@ -62,6 +62,8 @@ class _Loader(yaml.BaseLoader):
 
 def _anchored(value: Any, key: str, folder: Path) -> Any:
     """With relative paths read from the config's own folder."""
+    if key == "class_names" and not isinstance(value, str):
+        return value
     if isinstance(value, dict):
         return {name: _anchored(item, name, folder) for name, item in value.items()}
     if isinstance(value, list):
@@ -79,6 +81,8 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
         form, rest = (None, value) if (folder / value).exists() else split_off_form(value)
         path = anchored(rest, rest, rest.rpartition("@")[0])
         return f"{form}:{path}" if form else path
+    if key == "prompt" and "{}" not in value:
+        return anchored(value, value)
     if key in _CODE_KEYS and ".py:" in value:
         return anchored(value, value.partition(".py:")[0] + ".py")
     return (

@@ -9,7 +9,7 @@ from fewshot_uq.config.options import LIST, Options, Text, option
 from fewshot_uq.config.shift import Shifts
 from fewshot_uq.config.source import as_sources
 
-Interval = Literal["episodes", "groups", "disjoint"]
+Interval = Literal["episodes", "groups", "disjoint", "draws"]
 Format = Literal["terminal", "markdown", "latex", "csv", "html"]
 LAYOUT, WORDING, SELECTION = "layout", "wording", "selection"
 

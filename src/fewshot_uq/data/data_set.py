@@ -24,7 +24,7 @@ from fewshot_uq.runtime.stored import Facts
 
 # Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
 _IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
-_COUNTER = re.compile(r"(?:c|cls|class|label|category|cluster)?[-_ ]?[0-9]+", re.IGNORECASE)
+COUNTER = re.compile(r"(?:c|cls|class|label|category|cluster)?[-_ ]?[0-9]+", re.IGNORECASE)
 Kind = TypeVar("Kind", bound="DataSet")
 
 
@@ -127,7 +127,7 @@ def shared_names(first: DataSet, second: DataSet) -> set[str]:
     if min(len(first.pool.classes), len(second.pool.classes)) == 1:
         return set()
     known = set(map(_spelling, first.pool.classes))
-    return {name for name in names if _spelling(name) in known and not _COUNTER.fullmatch(name)}
+    return {name for name in names if _spelling(name) in known and not COUNTER.fullmatch(name)}
 
 
 def refuse_overlap(first: DataSet, second: DataSet, remedy: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.runtime.errors import InputError
 
 
@@ -32,6 +33,7 @@ class Pool:
     facts: dict[str, Any] = field(default_factory=dict)  # what is known of the features' making
     # (n,) text. Rows with one value show one thing, such as a patient; "" stands alone.
     groups: np.ndarray | None = None
+    text: ClassText | None = None  # from a features file. It may have further classes.
 
     @property
     def has_images(self) -> bool:

@@ -56,10 +56,15 @@ def synsets(name: str) -> frozenset[str]:
     return frozenset(_timm_lines(f"{name}_synsets.txt"))
 
 
+@functools.cache
+def _lemmas() -> dict[str, str]:
+    lines = (re.split("[\t,]", line) for line in _timm_lines("imagenet_synset_to_lemma.txt"))
+    return {wnid: lemma for wnid, lemma, *_ in lines}
+
+
 def readable_name(name: str) -> str:
     """An ImageNet wnid in words. Any other name stays as it is."""
-    lines = _timm_lines("imagenet_synset_to_lemma.txt") if name in synsets("imagenet") else []
-    return next((re.split("[\t,]", line)[1] for line in lines if line.startswith(name)), name)
+    return _lemmas().get(name, name)
 
 
 def _mini_imagenet_split(classes: tuple[str, ...]) -> KnownSplit | None:

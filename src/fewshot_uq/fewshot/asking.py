@@ -1,12 +1,12 @@
 """What a fitted head is shown of a chunk's images, and in what order."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from fewshot_uq.fewshot.measuring import Answers
+from fewshot_uq.fewshot.measuring import Answers, Marked
 from fewshot_uq.methods.base import Prediction, Predictor
 from fewshot_uq.methods.tasks import TaskBuilder
 from fewshot_uq.methods.trial import TriedHead
@@ -16,6 +16,8 @@ from fewshot_uq.steps import Step, after_steps
 Rows = tuple[Tensor, ...]
 """Some sets of images that are shown together, each as row numbers (E, n)."""
 
+BLOCK, BLOCK_OF_PIXELS = 1024, 64  # images of a large episode that are answered at once
+
 
 @dataclass
 class Queries:
@@ -24,33 +26,45 @@ class Queries:
     tasks: TaskBuilder
     episodes: range
     clean: Tensor
+    labels: Tensor  # ([E,] Q)
     ood: dict[str, Tensor]
-    shifted: dict[str, Tensor]
+    shifted: dict[str, tuple[Tensor, Tensor]]  # with their labels
+    is_large: bool = False
+    stride: int = 1  # between the images of a set whose answers are kept whole
     _shared: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
-    def _in_class_order(self, predict: Predictor, rows: Rows) -> Prediction:
-        """The heads share what is gathered."""
-        key = tuple(map(id, rows))
-        if key not in self._shared:
-            self._shared[key] = self.tasks.take(torch.cat(rows, 1))
-        return predict(self._shared[key])
-
-    def _in_no_order(self, predict: Predictor, rows: Rows) -> Prediction:
+    def _in_no_order(self, predict: Predictor, rows: Tensor) -> Prediction:
         """Each episode has an order of its own, so a place tells a plug-in nothing."""
-        every = torch.cat(rows, 1)
-        order = self.tasks.on_device(uniforms((ORDER,), self.episodes, every.shape[1]).argsort())
-        return predict(self.tasks.take(every.gather(1, order))).of_images(order.argsort())
+        order = self.tasks.on_device(uniforms((ORDER,), self.episodes, rows.shape[1]).argsort())
+        return predict(self.tasks.take(rows.gather(1, order))).of_images(order.argsort())
+
+    def _predictions(self, head: TriedHead, predict: Predictor, sets: Rows) -> Iterator[Prediction]:
+        every = torch.cat(sets, 1)
+        size = BLOCK_OF_PIXELS if head.head.needs_images else BLOCK
+        for rows in every.split(size, 1) if self.is_large and not head.transductive else [every]:
+            if head.fits_with_own_code:
+                yield self._in_no_order(predict, rows)
+            elif self.is_large:
+                yield predict(self.tasks.take(rows))
+            else:  # the heads share what is gathered
+                if (key := tuple(map(id, sets))) not in self._shared:
+                    self._shared[key] = self.tasks.take(rows)
+                yield predict(self._shared[key])
 
     def answers(self, head: TriedHead, predict: Predictor, steps: Sequence[Step]) -> Answers:
-        show = self._in_no_order if head.fits_with_own_code else self._in_class_order
-
-        def ask(*rows: Tensor) -> Prediction:
-            return after_steps(show(predict, rows), steps)
+        def ask(labels: Tensor, *sets: Tensor) -> Marked:
+            is_kept = None
+            if self.stride > 1:
+                places = torch.cat([torch.arange(rows.shape[1]) for rows in sets])
+                is_kept = self.tasks.on_device(places % self.stride == 0)
+            predictions = (after_steps(x, steps) for x in self._predictions(head, predict, sets))
+            return Marked.of(predictions, labels, bool(self.shifted), is_kept)
 
         if head.transductive:
-            usual = ask(self.clean)
-            mixed = {name: ask(self.clean, rows) for name, rows in self.ood.items()}
+            usual = ask(self.labels, self.clean)
+            mixed = {name: ask(self.labels, self.clean, rows) for name, rows in self.ood.items()}
         else:
-            usual = ask(self.clean, *self.ood.values())
+            usual = ask(self.labels, self.clean, *self.ood.values())
             mixed = {}
-        return Answers(usual, mixed, {name: ask(rows) for name, rows in self.shifted.items()})
+        shifted = {name: ask(labels, rows) for name, (rows, labels) in self.shifted.items()}
+        return Answers(usual, mixed, shifted)

@@ -15,7 +15,7 @@ from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import PlannedCell, Provenance
 from fewshot_uq.runtime.executors import Workers
 from fewshot_uq.runtime.progress import log
-from fewshot_uq.steps import Step, build_steps, fit_steps
+from fewshot_uq.steps import Step, build_steps, check_calibration, fit_steps
 
 
 def stored_steps(planned: PlannedCell, steps: Sequence[Step]) -> Sequence[Step]:
@@ -33,7 +33,8 @@ def with_steps(
     backbone: str,
 ) -> Fitting:
     """Fitted steps are stored, so that a cell keeps its own when its run is resumed."""
-    planned = Provenance.of(folder).planned
+    provenance = Provenance.of(folder)
+    planned = provenance.planned
     by_head: dict[tuple[str, str], Sequence[Step]] = {}
     batches: dict[Cell, Batch] = {}  # one cell each, since all its probabilities are held at once
     for draw in draws:
@@ -48,6 +49,12 @@ def with_steps(
     for cell, pieces in zip(batches, joined_by_batch(stream), strict=True):
         sample = pieces[cell.head].sample
         probabilities, labels = (torch.from_numpy(sample[x]) for x in ("probabilities", "labels"))
+        if provenance.data.test:
+            # The draws share their queries, so it is the images that are exchangeable.
+            is_sound = probabilities.isfinite().flatten(1).all(1)
+            if is_sound.any():
+                probabilities, labels = probabilities[is_sound].transpose(0, 1), labels[is_sound].T
+                check_calibration(steps, len(labels), "validation images")
         fitted = fit_steps(steps, probabilities, labels, str(cell))
         by_head[cell.head, cell.setting] = fitted
         record(folder, cell, steps=list(map(str, fitted)))

@@ -23,7 +23,7 @@ class ClassNumbers:
     @classmethod
     def of(cls, episodes: Episodes, source: EpisodeSet) -> Self:
         ood = tuple(x.labels[rows] for x, rows in zip(source.ood, episodes.ood, strict=True))
-        return cls(source.inside.labels[episodes.support[:, :, 0]], ood)
+        return cls(episodes.classes, ood)
 
     def __getitem__(self, part: slice) -> "ClassNumbers":
         return ClassNumbers(self.ways[part], tuple(x[part] for x in self.ood))
@@ -43,15 +43,15 @@ def _counted(kind: int, classes: np.ndarray, answers: np.ndarray) -> np.ndarray:
 class Verdicts(NamedTuple):
     """What is counted of a head's answers, still on the device."""
 
-    labels: Tensor  # ([E,] Q)
+    labels: Tensor  # (E, Q)
     predicted: Tensor  # (E, Q)
     certainty: list[Tensor]  # for each showing with OOD images, (E, images): the queries first
 
     @classmethod
-    def of(cls, answers: Answers, labels: Tensor, ood_score: str) -> Self:
-        predicted = answers.usual.probabilities[:, : labels.shape[-1]].max(-1).indices
+    def of(cls, answers: Answers, ood_score: str) -> Self:
+        marks = answers.usual.marks
         showings = answers.mixed.values() or [answers.usual]
-        return cls(labels, predicted, [x.signed_scores()[ood_score].detach() for x in showings])
+        return cls(marks.labels, marks.answers, [x.certainty[ood_score].detach() for x in showings])
 
     def _admitted(self) -> Iterator[list[np.ndarray]]:
         """Of the queries and of the rest, at the threshold that admits 95% of the queries."""

@@ -23,8 +23,8 @@ def draw_episodes(config: Config, inputs: Inputs, fits_steps: bool = False) -> l
     draws = []
     for test in episode_sets(config, inputs):
         calibration = calibration_set(test, config, inputs) if fits_steps else None
-        # A Taskset's own choice of classes has no twin.
-        twin = None if is_taskset(config.id.data) else disjoint_twin(test)
+        # A fixed test set has no twin, nor has a Taskset's own choice of classes.
+        twin = None if config.test or is_taskset(config.id.data) else disjoint_twin(test)
         disjoint, ood_counts = twin or (None, [])
         draws.append(Draw(test, calibration, disjoint, ood_counts))
     return draws

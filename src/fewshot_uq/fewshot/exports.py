@@ -11,6 +11,7 @@ from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.readers.arrays import write_features
 from fewshot_uq.fewshot.episode_plan import episode_sets
 from fewshot_uq.fewshot.inputs import open_data_set, open_inputs
+from fewshot_uq.fewshot.text import backbone_specs, embedded_text, refuse_claim_of_unseen
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import write_text
@@ -20,7 +21,9 @@ from fewshot_uq.sampling.files import rows_text, write_episodes
 
 def export_features(config: Config, path: Path | None) -> Pool:
     """The features of `config.id`, no sharper than `config.ood`, which also go to `path`."""
-    spec, *others = config.backbone or [BackboneSpec(model=DEFAULT_BACKBONE)]
+    spec, *others = backbone_specs(config, needs_text=False) or [
+        BackboneSpec(model=DEFAULT_BACKBONE)
+    ]
     if others or (path and path.suffix != ".npz"):
         raise InputError("extract takes one backbone, and writes one file that ends in .npz.")
     if path:
@@ -37,9 +40,12 @@ def export_features(config: Config, path: Path | None) -> Pool:
         if resolution is None:
             raise InputError(f"{matched.source} does not record its resolution. Name its images.")
     backbone = load_backbone(spec, config.image_size, resolution)
+    if spec.open_clip:
+        refuse_claim_of_unseen(config.saw_test_classes or spec.saw_test_classes, spec.label)
+    text = embedded_text(backbone, data, config) if config.prompt or config.class_names else None
     pool = extract(backbone, data.screened, device, resolution if config.match_resolution else None)
     stated = {"saw_test_classes": config.saw_test_classes} if config.saw_test_classes else {}
-    pool = replace(pool, facts=pool.facts | stated)
+    pool = replace(pool, facts=pool.facts | stated, text=text)
     if path:
         write_features(path, pool)
     return pool
@@ -51,8 +57,10 @@ def export_episodes(config: Config, folder: Path) -> dict[Path, dict[str, str]]:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give a folder as --out.")
     inputs = open_inputs(config.model_copy(update={"shift": ()}))
-    sets = episode_sets(config, inputs)
-    outside = zip(sets[0].ood_keys, inputs.ood.values(), strict=True)
+    sets = [episodes for episodes in episode_sets(config, inputs) if episodes.setting.n_shot]
+    if not sets:
+        raise InputError("An episode file holds support sets, so it needs --shots of 1 or more.")
+    outside = [] if inputs.test else zip(sets[0].ood_keys, inputs.ood.values(), strict=True)
     lists = {}
     for key, data in [("id", inputs.inside), *outside]:
         if key != "held_out":

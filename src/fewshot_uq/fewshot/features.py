@@ -1,8 +1,9 @@
 """Where each data set's features come from: its own file, or a backbone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,8 +13,16 @@ from fewshot_uq.backbones.extraction import extract
 from fewshot_uq.backbones.pixels import decoded_pixels
 from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.config.fewshot import Config
+from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
+from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.inputs import Inputs
+from fewshot_uq.fewshot.text import (
+    backbone_specs,
+    embedded_text,
+    refuse_claim_of_unseen,
+    stored_text,
+)
 from fewshot_uq.methods.base import Classes, Needs
 from fewshot_uq.methods.registry import class_of
 from fewshot_uq.methods.tasks import ImageTaskBuilder, TaskBuilder
@@ -25,24 +34,31 @@ from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episodes import Episodes
 from fewshot_uq.solvers.solver import Solver
 
+Builder = TypeVar("Builder", bound=TaskBuilder)
+
 
 @dataclass(frozen=True)
 class Offsets:
     """Where each data set's rows start among the features."""
 
-    inside: int = 0
     outliers: int = 0
-    calibration: int = 0
+    test: int = 0
+    calibration: int = 0  # of the support sets that steps are fitted on
+    calibration_queries: int = 0
+    calibration_text: int = 0  # among the classes' text embeddings
     ood: dict[str, int] = field(default_factory=dict)
     shifted: dict[str, int] = field(default_factory=dict)
 
     def applied(self, episodes: Episodes, are_for_calibration: bool) -> Episodes:
         """With row numbers among all the features, and no longer within each data set."""
-        inside = self.calibration if are_for_calibration else self.inside
+        text, support, query = 0, 0, self.test
+        if are_for_calibration:
+            text, support, query = self.calibration_text, self.calibration, self.calibration_queries
         return replace(
             episodes,
-            support=episodes.support + inside,
-            query=episodes.query + inside,
+            classes=episodes.classes + text,
+            support=episodes.support + support,
+            query=episodes.query + query,
             ood=tuple(map(np.add, episodes.ood, self.ood.values())),
             outliers=None if episodes.outliers is None else episodes.outliers + self.outliers,
             shifted=tuple(map(np.add, episodes.shifted, self.shifted.values())),
@@ -56,11 +72,17 @@ class FeatureSource:
     record: BackboneRecord
     spec: BackboneSpec | None = None
     loaded: Backbone | None = None  # kept only if it is the run's one backbone
+    text: Sequence[ClassText] = ()  # for each of `Inputs.named`
 
     def features(
-        self, inputs: Inputs, config: Config, solver: Solver, workers: Workers
+        self,
+        inputs: Inputs,
+        config: Config,
+        solver: Solver,
+        workers: Workers,
+        draws: Sequence[Draw] = (),
     ) -> "Features":
-        return Features(self, inputs, config, solver, workers)
+        return Features(self, inputs, config, solver, workers, draws)
 
 
 @dataclass(frozen=True)
@@ -72,6 +94,7 @@ class Features:
     config: Config
     solver: Solver
     workers: Workers
+    draws: Sequence[Draw]
 
     @property
     def _in_episodes(self) -> list[DataSet]:
@@ -81,7 +104,7 @@ class Features:
     @property
     def _limit(self) -> tuple[int, int] | None:
         """For the in-distribution images too: otherwise their sharper half would be a cue."""
-        return self.inputs.inside.screened.resolution if self.config.match_resolution else None
+        return self.inputs.queried.screened.resolution if self.config.match_resolution else None
 
     @property
     def _dtype(self) -> torch.dtype:
@@ -97,7 +120,19 @@ class Features:
         if not data.pool.has_images:
             return data.pool.items
         executor, device = self.workers
-        return extract(self._backbone, data.screened, device, self._limit, executor).items
+        work = partial(
+            extract, self._backbone, device=device, resolution=self._limit, executor=executor
+        )
+        if not (data is self.inputs.inside and self.inputs.test and self.draws):
+            return work(data.screened).items
+        # A few support sets may need only a small part of a large training set.
+        used = np.unique(np.concatenate([x.test.given["support"].ravel() for x in self.draws]))
+        if 2 * len(used) > len(data.pool.labels):
+            return work(data.screened).items
+        rows = np.zeros((len(data.pool.labels), self.source.width), np.float32)
+        if len(used):
+            rows[used] = work(data.screened.take(used)).items
+        return rows
 
     def _classes(self, data: DataSet | None) -> Classes | None:
         if data is None:
@@ -118,9 +153,13 @@ class Features:
         inputs = self.inputs
         sizes = [len(data.pool.labels) for data in self._in_episodes]
         starts = dict(zip(self._in_episodes, np.cumsum([0, *sizes]).tolist(), strict=False))
+        other_classes = inputs.calibration if inputs.calibration and not inputs.test else None
         return Offsets(
-            outliers=starts[inputs.outliers] if inputs.outliers else 0,
-            calibration=starts[inputs.calibration] if inputs.calibration else 0,
+            outliers=starts[inputs.outliers or inputs.inside],
+            test=starts[inputs.queried],
+            calibration=starts[other_classes or inputs.inside],
+            calibration_queries=starts[other_classes or inputs.val or inputs.inside],
+            calibration_text=len(inputs.inside.pool.classes) if other_classes else 0,
             ood={label: starts[data] for label, data in inputs.ood.items()},
             shifted={label: starts[data] for label, data in inputs.shifted.items()},
         )
@@ -133,7 +172,20 @@ class Features:
         base_mean = None
         if self.base:
             base_mean = torch.from_numpy(self.base.features.numpy().mean(0, float)).to(self._dtype)
-        return TaskBuilder(torch.from_numpy(rows).to(self._dtype), self.solver, base_mean)
+        features = torch.from_numpy(rows).to(self._dtype)
+        return self._completed(TaskBuilder(features, self.solver, base_mean))
+
+    def _completed(self, tasks: Builder) -> Builder:
+        """With the classes' text, and the validation images unless steps are fitted on them."""
+        if text := self.source.text:
+            embeddings = torch.from_numpy(np.concatenate([x.embeddings for x in text]))
+            tasks = replace(tasks, text=embeddings.to(self._dtype), text_scale=text[0].scale)
+        val = self.inputs.val
+        if val and not any(draw.calibration for draw in self.draws):
+            numbers = np.array(list(map(self.inputs.inside.pool.classes.index, val.pool.classes)))
+            rows = self.offsets.calibration_queries + np.arange(len(val.pool.labels))
+            tasks = replace(tasks, validation=(rows, numbers[val.pool.labels]))
+        return tasks
 
     @cached_property
     def image_tasks(self) -> ImageTaskBuilder:
@@ -145,7 +197,8 @@ class Features:
             for data in self._in_episodes
         )
         no_rows = torch.empty(0, self.source.width, dtype=self._dtype)
-        return ImageTaskBuilder(no_rows, self.solver, pixels=pixels, backbone=backbone)
+        tasks = ImageTaskBuilder(no_rows, self.solver, pixels=pixels, backbone=backbone)
+        return replace(self._completed(tasks), validation=None)
 
     def identity(self, needs: Needs) -> list[str]:
         """All that decides the features that a head learns from."""
@@ -163,7 +216,7 @@ def _loaded(spec: BackboneSpec, inputs: Inputs, config: Config) -> Backbone:
 
 def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) -> str:
     """Whether the backbone saw no OOD set sharper than the in-distribution one."""
-    ours = inputs.inside.screened.resolution
+    ours = inputs.queried.screened.resolution
     answers = {"yes"}
     for data in inputs.ood.values():
         theirs = data.screened.resolution
@@ -172,7 +225,7 @@ def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) 
         elif (np.minimum(theirs, image_size) > ours).any():
             if config.match_resolution and not data.pool.has_images:
                 raise InputError(
-                    f"{data.label} was extracted from sharper images than {inputs.inside.label}, "
+                    f"{data.label} was extracted from sharper images than {inputs.queried.label}, "
                     "which gives it away as OOD. Extract it again with --match and the "
                     "in-distribution source, or choose --no-match-resolution."
                 )
@@ -198,21 +251,24 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
             f"{seeing[0]} adapts the backbone, so it needs images, but {lacking[0].label} holds "
             "features. Give the images, or drop that head."
         )
-    if len(stored) == len(inputs.distinct):
+    if len(stored) == len(inputs.distinct) and (text := stored_text(inputs, config)) is not None:
         if config.backbone or config.image_size:
             log.info("The data are features already, so no backbone or image size is used.")
         refuse_mixed_features(stored)
         facts = inputs.inside.pool.facts
         width = inputs.inside.pool.items.shape[1]
         label = facts.get("backbone", "features")
-        return [FeatureSource(label, width, _recorded(facts, inputs, config))]
+        record = _recorded(facts, inputs, config)
+        if any(data.pool.text for data in stored):
+            refuse_claim_of_unseen(record.saw_test_classes, label)
+        return [FeatureSource(label, width, record, text=text)]
+    specs = backbone_specs(config, bool(inputs.named)) or [BackboneSpec(model=DEFAULT_BACKBONE)]
     if stored and len(config.backbone or ()) != 1:
         raise InputError(
             f"{stored[0].label} holds features and the other data images. "
             "Name the one backbone that made the features with --backbone."
         )
     sources = []
-    specs = config.backbone or (BackboneSpec(model=DEFAULT_BACKBONE),)
     for spec in specs:
         backbone = _loaded(spec, inputs, config)
         width = backbone.probe.shape[1]
@@ -221,6 +277,9 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
         log.info("%s: %d features at %d px.", spec.label, width, backbone.image_size)
         record = _recorded(facts, inputs, config)
         record.saw_test_classes = spec.saw_test_classes or record.saw_test_classes
+        if spec.open_clip:
+            refuse_claim_of_unseen(record.saw_test_classes, spec.label)
+        text = [embedded_text(backbone, data, config) for data in inputs.named]
         loaded = backbone if len(specs) == 1 else None
-        sources.append(FeatureSource(spec.label, width, record, spec, loaded))
+        sources.append(FeatureSource(spec.label, width, record, spec, loaded, text))
     return sources

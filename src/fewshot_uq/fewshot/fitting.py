@@ -1,5 +1,6 @@
 """One chunk of episodes, from row numbers to every head's metrics, on one device."""
 
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
@@ -41,6 +42,7 @@ class Chunk:
     heads: list[str]
     purpose: Purpose = Purpose.METRICS
     classes: ClassNumbers | None = None  # without them, nothing is counted by class
+    is_large: bool = False  # see `EpisodeSet.is_large`
 
     def __getitem__(self, part: slice) -> "Chunk":
         classes = self.classes[part] if self.classes else None
@@ -51,6 +53,17 @@ class Chunk:
     @property
     def setting(self) -> str:
         return setting_name(*self.episodes.support.shape[1:])
+
+    @property
+    def n_images(self) -> int:
+        """An episode's queries and OOD images."""
+        return self.episodes.query[0].size + sum(rows.shape[1] for rows in self.episodes.ood)
+
+    @property
+    def stride(self) -> int:
+        """Between those of them that are kept whole."""
+        is_thinned = self.is_large and self.purpose is not Purpose.CALIBRATION
+        return -(-self.n_images // SAMPLE_IMAGES) if is_thinned else 1
 
 
 class _Outcome(NamedTuple):
@@ -72,32 +85,35 @@ class _Outcome(NamedTuple):
 
 def _sample(answers: Answers, chunk: Chunk) -> dict[str, Tensor]:
     """The per-image arrays of those of the chunk's episodes that are among the cell's first."""
-    n_queries = chunk.episodes.query[0].size
-    n_ood = sum(rows.shape[1] for rows in chunk.episodes.ood)
-    count = max(1, SAMPLE_IMAGES // (n_queries + n_ood)) - chunk.numbers.start
+    count = max(1, SAMPLE_IMAGES // chunk.n_images) - chunk.numbers.start
     if count <= 0:
         return {}
     first = chunk.episodes[:count]
-    rows = {"support": first.support, "query": first.query}
+    rows = {"query": first.query}
     rows |= {f"ood.{n}": x for n, x in enumerate(first.ood)}
     if first.labels is not None:
         rows["labels"] = first.labels
-    tensors = answers.per_image(n_queries)
+    if chunk.is_large:
+        rows["labels"] = answers.usual.marks.labels.cpu().numpy()
+        rows["query"] = first.query.reshape(len(first), 1, -1)
+        rows = {name: x[..., :: chunk.stride] for name, x in rows.items()}
+    if not first.support.size:
+        rows["classes"] = first.classes
+    rows["support"] = first.support
+    tensors = answers.per_image(rows["query"][0].size)
     kept = {name: x[:count].detach().to(torch.float32, copy=True) for name, x in tensors.items()}
     return kept | {name: torch.from_numpy(x).int() for name, x in rows.items()}
 
 
-def _outcome(
-    answers: Answers, labels: Tensor, ood_sizes: dict[str, int], chunk: Chunk, ood_score: str
-) -> _Outcome:
+def _outcome(answers: Answers, ood_sizes: dict[str, int], chunk: Chunk, ood_score: str) -> _Outcome:
     if chunk.purpose is Purpose.CALIBRATION:
-        probabilities = widened(answers.usual.probabilities.detach())
-        sample = {"probabilities": probabilities, "labels": labels.expand(len(probabilities), -1)}
+        probabilities = widened(answers.usual.kept.probabilities.detach())
+        sample = {"probabilities": probabilities, "labels": answers.usual.marks.labels}
         return _Outcome([], probabilities[:, 0, :0], sample)
-    columns, values = measure(answers, labels, ood_sizes)
+    columns, values = measure(answers, ood_sizes)
     if chunk.purpose is not Purpose.RESULTS:
         return _Outcome(columns, values, {})
-    verdicts = Verdicts.of(answers, labels, ood_score)
+    verdicts = Verdicts.of(answers, ood_score)
     return _Outcome(columns, values, _sample(answers, chunk), verdicts)
 
 
@@ -134,16 +150,20 @@ class Fitting:
         first, second = self(chunk[:half]), self(chunk[half:])
         return {name: Piece.joined([first[name], second[name]]) for name in chunk.heads}
 
-    def _queries(self, tasks: TaskBuilder, numbers: range, episodes: Episodes) -> Queries:
-        def by_name(names: dict[str, int], sets: Sequence[np.ndarray]) -> dict[str, Tensor]:
-            return dict(zip(names, map(self.tasks.on_device, sets), strict=False))
-
+    def _queries(self, tasks: TaskBuilder, chunk: Chunk, episodes: Episodes) -> Queries:
+        on_device = self.tasks.on_device
+        labels = self._labels(episodes)
+        shifted_labels = list(map(on_device, episodes.shifted_labels)) or itertools.repeat(labels)
+        shifted = zip(map(on_device, episodes.shifted), shifted_labels, strict=False)
         return Queries(
             tasks=tasks,
-            episodes=numbers,
-            clean=self.tasks.on_device(episodes.query).flatten(1),
-            ood=by_name(self.offsets.ood, episodes.ood),
-            shifted=by_name(self.offsets.shifted, episodes.shifted),
+            episodes=chunk.numbers,
+            clean=on_device(episodes.query).flatten(1),
+            labels=labels,
+            ood=dict(zip(self.offsets.ood, map(on_device, episodes.ood), strict=False)),
+            shifted=dict(zip(self.offsets.shifted, shifted, strict=False)),
+            is_large=chunk.is_large,
+            stride=chunk.stride,
         )
 
     def _labels(self, episodes: Episodes) -> Tensor:
@@ -158,7 +178,10 @@ class Fitting:
         episodes = self.offsets.applied(chunk.episodes, chunk.purpose is Purpose.CALIBRATION)
         builders = {name: self.tasks_of(name, chunk.setting) for name in chunk.heads}
         distinct = dict.fromkeys(builders.values())
-        tasks = {x: x.task(episodes.support, outliers=episodes.outliers) for x in distinct}
+        tasks = {
+            x: x.task(episodes.support, outliers=episodes.outliers, classes=episodes.classes)
+            for x in distinct
+        }
         predictors, engines = {}, {}
         for name, builder in builders.items():
             task = tasks[builder]
@@ -167,8 +190,7 @@ class Fitting:
             engines[name] = dict(task.solver.used)
 
         # Gathered only now, so that they are still in the cache when they are read.
-        queries = {x: self._queries(x, chunk.numbers, episodes) for x in distinct}
-        labels = self._labels(episodes)
+        queries = {x: self._queries(x, chunk, episodes) for x in distinct}
         sizes = [rows.shape[1] for rows in episodes.ood]
         ood_sizes = dict(zip(self.offsets.ood, sizes, strict=False))
         outcomes = {}
@@ -176,6 +198,6 @@ class Fitting:
             key = name, chunk.setting
             tried = self.heads[key]
             answers = queries[builders[name]].answers(tried, predict, self.steps.get(key, ()))
-            outcomes[name] = _outcome(answers, labels, ood_sizes, chunk, tried.head.ood_score)
+            outcomes[name] = _outcome(answers, ood_sizes, chunk, tried.head.ood_score)
         # Only now does the host wait for a GPU, which has had every head's work queued.
         return {name: x.as_piece(chunk, engines[name]) for name, x in outcomes.items()}

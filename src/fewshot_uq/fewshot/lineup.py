@@ -12,12 +12,17 @@ from fewshot_uq.fewshot.features import FeatureSource
 from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.methods.base import Head, Needs
 from fewshot_uq.methods.evidential import EvidentialHead
-from fewshot_uq.methods.registry import build_head, option_name, swept_options
+from fewshot_uq.methods.registry import METHODS, build_head, option_name, swept_options
 from fewshot_uq.methods.trial import TriedHeads, try_out
 from fewshot_uq.results.provenance import OptionValues, Sweep
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.progress import log
-from fewshot_uq.sampling.episodes import Setting
+from fewshot_uq.sampling.episodes import (
+    MAX_SUPPORT_IMAGES,
+    MAX_SUPPORT_LOGITS,
+    Setting,
+    is_large_fit,
+)
 
 
 @dataclass(frozen=True)
@@ -88,8 +93,25 @@ def _identity(head: NamedHead) -> tuple[object, ...]:
     return head.spec.head, id(head.spec.code), head.options, head.options_per_setting
 
 
+def _check_support(head: NamedHead, n_way: int, n_shot: int) -> None:
+    there = head.at(n_way, n_shot)
+    if n_shot == 0 and there.needs_support:
+        raise InputError(
+            f"{head.spec.label} needs a support set, so it cannot run at 0 shots. Run those with "
+            "--heads zero-shot, in a command of their own with the same --out."
+        )
+    if is_large_fit(n_way, n_shot) and not there.takes_any_support:
+        able = [name for name, method in METHODS.items() if method.head.takes_any_support]
+        raise InputError(
+            f"For {head.spec.label}, {n_way}-way {n_shot}-shot episodes are past the limits of "
+            f"{MAX_SUPPORT_IMAGES:,} support images and {MAX_SUPPORT_LOGITS:,} for ways x ways x "
+            f"shots, which its memory grows with. Use fewer ways or shots, or {listed(able)}."
+        )
+
+
 def _check(head: NamedHead, settings: Sequence[tuple[int, int]], protocol: str) -> None:
     for n_way, n_shot in settings:
+        _check_support(head, n_way, n_shot)
         head.at(n_way, n_shot).check_ways(n_way)
     sets_penalty = any("penalty" in variant.model_fields_set for variant in head.variants)
     if sets_penalty and protocol == "paper" and isinstance(head.usual, EvidentialHead):
@@ -128,11 +150,12 @@ def tried_heads(
     for label, head in heads.items():
         tried = {}
         for setting in settings:
+            _check_support(head, *setting[:2])  # the number of all ways is known only now
             there = head.at(*setting[:2])
             labels = np.repeat(np.arange(setting.n_way), setting.n_shot)
             for width, backbone in by_width.items():
                 learned = partial(learner.learned, backbone, there)
-                tried[setting.name] = try_out(there, label, labels, width, learned)
+                tried[setting.name] = try_out(there, label, labels, width, learned, setting.n_way)
         transductive = any(x.transductive for x in tried.values())  # a row is ranked as one
         found |= {(label, name): replace(x, transductive=transductive) for name, x in tried.items()}
         plain = [setting for setting in settings if not head.spec.own_options(*setting[:2])]

@@ -1,35 +1,86 @@
 """From one head's answers on a chunk of episodes to all its metrics."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from fewshot_uq.methods.base import Prediction, widened
 from fewshot_uq.metrics import calibration
-from fewshot_uq.metrics.catalogue import Column
-from fewshot_uq.metrics.collapse import FEWEST_QUERIES, has_collapsed
-from fewshot_uq.metrics.evaluation import against_shifted, evaluate
+from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.metrics.collapse import FEWEST_QUERIES, shows_collapse
+from fewshot_uq.metrics.evaluation import against_shifted, evaluate_marks
+from fewshot_uq.metrics.marks import Marks
 from fewshot_uq.metrics.pooling import GAP_COLUMNS
 
 Block = tuple[list[Column], Tensor]
 """Columns, and their values (E, columns)."""
 
 
-class Answers(NamedTuple):
-    """Each prediction is of the queries, and then of whatever came with them."""
+def _marks(queries: Prediction, labels: Tensor, with_entropy: bool) -> Marks:
+    further = {}
+    if queries.sets is not None:
+        further["coverage"] = calibration.coverage(widened(queries.sets), labels)
+        further["set_size"] = calibration.set_size(widened(queries.sets))
+    if with_entropy:
+        further["mean_entropy"] = calibration.mean_entropy(widened(queries.probabilities.detach()))
+    return Marks.of(queries.probabilities, labels, **further)
 
-    usual: Prediction  # with every OOD set; for a transductive head, with none
-    mixed: dict[str, Prediction]  # for a transductive head, with each OOD set
-    shifted: dict[str, Prediction]
+
+class Marked(NamedTuple):
+    """What stays of the answers to the queries, and then to whatever came with them."""
+
+    marks: Marks
+    certainty: dict[str, Tensor]  # (E, images)
+    total: Tensor  # (E,): of all probabilities
+    converged: Tensor | None
+    kept: Prediction  # of the images that are kept whole
+
+    @classmethod
+    def of(
+        cls,
+        predictions: Iterable[Prediction],
+        labels: Tensor,
+        with_entropy: bool = False,
+        is_kept: Tensor | None = None,
+    ) -> Self:
+        """From one block of images after another. `is_kept` (images,) is by default all."""
+        marks, scores, totals, kept = [], [], [], []
+        start = 0
+        for prediction in predictions:
+            block = slice(start, start + prediction.probabilities.shape[1])
+            start = block.stop
+            if count := labels[..., block].shape[-1]:
+                queries = prediction.of_images(slice(count))
+                marks.append(_marks(queries, labels[..., block], with_entropy))
+            scores.append(prediction.signed_scores())
+            totals.append(prediction.probabilities.sum((1, 2)))
+            plain = replace(prediction, alpha=None, sets=None)
+            kept.append(plain if is_kept is None else plain.of_images(is_kept[block]))
+        return cls(
+            marks=Marks.joined(marks),
+            certainty={name: torch.cat([x[name] for x in scores], 1) for name in scores[0]},
+            total=torch.stack(totals).sum(0),
+            converged=kept[0].converged,
+            kept=Prediction.joined(kept) if len(kept) > 1 else kept[0],
+        )
+
+    def evaluated(self, ood_sizes: dict[str, int]) -> Block:
+        return evaluate_marks(self.marks, self.certainty, ood_sizes, self.total)
+
+
+class Answers(NamedTuple):
+    usual: Marked  # with every OOD set; for a transductive head, with none
+    mixed: dict[str, Marked]  # for a transductive head, with each OOD set
+    shifted: dict[str, Marked]
 
     def per_image(self, n_queries: int) -> dict[str, Tensor]:
         """Of the queries, of each OOD set, and then of the queries as they were in each mix."""
         places = slice(n_queries, None), slice(n_queries)
-        parts = [self.usual, *(x.of_images(place) for place in places for x in self.mixed.values())]
-        whole = Prediction.joined([replace(x, alpha=None) for x in parts])
+        mixed = (x.kept.of_images(place) for place in places for x in self.mixed.values())
+        whole = Prediction.joined([self.usual.kept, *mixed])
         return {"probabilities": whole.probabilities} | whole.scores_by_kind()
 
 
@@ -37,51 +88,43 @@ def _single(metric: str, values: Tensor) -> Block:
     return [Column(metric)], values[:, None]
 
 
-def _of_queries(queries: Prediction, labels: Tensor, with_entropy: bool) -> Iterator[Block]:
+def _of_queries(marks: Marks) -> Iterator[Block]:
     """What `evaluate` leaves out."""
-    probabilities = widened(queries.probabilities.detach())
-    yield GAP_COLUMNS, calibration.confidence_gaps(probabilities, labels)
-    if queries.sets is not None:
-        yield _single("coverage", calibration.coverage(widened(queries.sets), labels))
-        yield _single("set_size", calibration.set_size(widened(queries.sets)))
-    if with_entropy:
-        yield _single("mean_entropy", calibration.mean_entropy(probabilities))
+    yield GAP_COLUMNS, marks.gaps
+    yield from (_single(name, x) for name, x in marks.means.items() if not METRICS[name].function)
 
 
-def _of_the_fit(queries: Prediction, labels: Tensor) -> Iterator[Block]:
-    _, n_queries, n_way = queries.probabilities.shape
-    if queries.converged is not None:
-        yield _single("converged", queries.converged)
-    if n_queries >= FEWEST_QUERIES * n_way:
-        yield _single("collapsed", has_collapsed(queries.probabilities, labels))
+def _of_the_fit(usual: Marked) -> Iterator[Block]:
+    marks = usual.marks
+    if usual.converged is not None:
+        yield _single("converged", usual.converged)
+    if marks.labels.shape[1] >= FEWEST_QUERIES * marks.highest.shape[1]:
+        yield _single("collapsed", shows_collapse(marks))
 
 
-def _evaluated(prediction: Prediction, labels: Tensor, ood_sizes: dict[str, int]) -> Block:
-    return evaluate(prediction.probabilities, prediction.signed_scores(), labels, ood_sizes)
-
-
-def _of_a_mix(mixed: Prediction, labels: Tensor, ood: str, size: int) -> Block:
-    columns, values = _evaluated(mixed, labels, {ood: size})
+def _of_a_mix(mixed: Marked, ood: str, size: int) -> Block:
+    columns, values = mixed.evaluated({ood: size})
     columns[columns.index(Column("accuracy"))] = Column("open_accuracy", ood=ood)
     kept = [place for place, column in enumerate(columns) if column.ood]
     return [columns[place] for place in kept], torch.stack([values[:, x] for x in kept], 1)
 
 
-def _under_shift(clean: Prediction, shifted: Prediction, labels: Tensor) -> Iterator[Block]:
-    yield _evaluated(shifted, labels, {})
-    yield from _of_queries(shifted, labels, with_entropy=True)
-    yield against_shifted(clean.signed_scores(), shifted.signed_scores())
+def _under_shift(usual: Marked, shifted: Marked) -> Iterator[Block]:
+    yield shifted.evaluated({})
+    yield from _of_queries(shifted.marks)
+    n_queries = usual.marks.labels.shape[1]
+    clean = {name: x[:, :n_queries] for name, x in usual.certainty.items()}
+    yield against_shifted(clean, shifted.certainty)
 
 
-def measure(answers: Answers, labels: Tensor, ood_sizes: dict[str, int]) -> Block:
-    """`labels` are ([E,] Q). An episode with any non-finite answer is all NaN."""
-    queries = answers.usual.of_images(slice(labels.shape[-1]))
-    blocks = [_evaluated(answers.usual, labels, {} if answers.mixed else ood_sizes)]
-    blocks += (_of_a_mix(x, labels, ood, ood_sizes[ood]) for ood, x in answers.mixed.items())
-    blocks += _of_the_fit(queries, labels)
-    blocks += _of_queries(queries, labels, with_entropy=bool(answers.shifted))
+def measure(answers: Answers, ood_sizes: dict[str, int]) -> Block:
+    """An episode with any non-finite answer is all NaN."""
+    blocks = [answers.usual.evaluated({} if answers.mixed else ood_sizes)]
+    blocks += (_of_a_mix(x, ood, ood_sizes[ood]) for ood, x in answers.mixed.items())
+    blocks += _of_the_fit(answers.usual)
+    blocks += _of_queries(answers.usual.marks)
     for shift, shifted in answers.shifted.items():
-        for columns, values in _under_shift(queries, shifted, labels):
+        for columns, values in _under_shift(answers.usual, shifted):
             blocks.append(([column._replace(shift=shift) for column in columns], values))
     columns = [column for own, _ in blocks for column in own]
     values = torch.cat([widened(values) for _, values in blocks], 1)

@@ -32,7 +32,13 @@ def _first_episode(
 ) -> Pictures:
     inside = inputs.inside
     support = sample.arrays["support"][0]
-    names = [readable_name(inside.pool.classes[inside.pool.labels[rows[0]]]) for rows in support]
+    query = sample.arrays["query"][0]
+    classes = (
+        sample.arrays["classes"][0]
+        if "classes" in sample.arrays
+        else inside.pool.labels[support[:, 0]]
+    )
+    names = [readable_name(inside.pool.classes[label]) for label in classes]
 
     def surest(data: DataSet, rows: np.ndarray, images: np.ndarray, metric: str) -> list[Picture]:
         """`rows` are in the data set, and `images` their places in the episode."""
@@ -47,8 +53,8 @@ def _first_episode(
     if shown.size < support.size:
         heading += f" ({shown.size} of {support.size})"
     wrong = np.flatnonzero(~sample.is_correct[0])
-    errors = surest(inside, sample.arrays["query"][0].ravel()[wrong], wrong, "conf_aupr")
-    by_heading = {heading: [picture(inside, row) for row in shown.flat]}
+    errors = surest(inputs.queried, query.ravel()[wrong], wrong, "conf_aupr")
+    by_heading = {heading: [picture(inside, row) for row in shown.flat]} if shown.size else {}
     by_ood = {
         ood: surest(data, sample.arrays[f"ood.{n}"][0], np.r_[sample.outside[ood]], "ood_aupr")
         for n, (ood, data) in enumerate(inputs.ood.items())
@@ -59,7 +65,7 @@ def _first_episode(
 
 def store_pictures(folder: Path, provenance: Provenance, inputs: Inputs) -> None:
     """For those cells that lack them, and whose first group of episodes the folder has."""
-    if not inputs.inside.pool.has_images:
+    if not (inputs.inside.pool.has_images and inputs.queried.pool.has_images):
         return
     picture = functools.cache(_picture)  # the heads share their images
     for cell, count in provenance.counts.items():

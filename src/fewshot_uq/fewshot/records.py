@@ -61,6 +61,7 @@ def experiment_record(
     config: Config, inputs: Inputs, draws: list[Draw], steps: Sequence[Step], device: torch.device
 ) -> Experiment:
     has_kernel = config.solver == "auto" and device.type in ("cpu", "cuda")
+    calibration = None if inputs.test else draws[0].calibration  # on classes of their own
     return Experiment(
         revision=FIGURES_REVISION,
         id_data=inputs.inside.screened.fingerprint,
@@ -73,12 +74,16 @@ def experiment_record(
         device=device.type,
         steps=list(map(str, steps)),
         shifted_data=[(label, data.screened.fingerprint) for label, data in inputs.shifted.items()],
-        calibration_data=_fingerprint(inputs.calibration) if draws[0].calibration else None,
-        calibration_episodes=draws[0].calibration.count if draws[0].calibration else None,
+        calibration_data=_fingerprint(inputs.calibration) if calibration else None,
+        calibration_episodes=calibration.count if calibration else None,
+        test_data=_fingerprint(inputs.test),
+        val_data=_fingerprint(inputs.val),
     )
 
 
-def head_record(head: NamedHead, transductive: bool, inputs: Inputs) -> HeadRecord:
+def head_record(
+    head: NamedHead, transductive: bool, inputs: Inputs, source: FeatureSource
+) -> HeadRecord:
     needs = Needs.of_any(head.variants)
     return HeadRecord(
         head=head.spec.head.rpartition(":")[2],
@@ -87,6 +92,7 @@ def head_record(head: NamedHead, transductive: bool, inputs: Inputs) -> HeadReco
         outliers=_fingerprint(inputs.outliers) if needs.outliers else None,
         base=_fingerprint(inputs.base) if needs.base else None,
         calibration=_fingerprint(inputs.calibration) if needs.calibration else None,
+        wording=source.text[0].wording if needs.text else None,
         transductive=transductive,
         options=head.options,
         per_setting=head.options_per_setting,
@@ -120,7 +126,7 @@ def _data_record(inputs: Inputs) -> DataSets:
             "id": inputs.inside.description(),
             "ood": {label: data.description() for label, data in inputs.ood.items()},
             "shifted": {label: data.description() for label, data in inputs.shifted.items()},
-            **{key: data.description() for key, data in inputs.unseen.items()},
+            **{key: data.description() for key, data in (inputs.unseen | inputs.fixed).items()},
         }
     )
 
@@ -158,7 +164,7 @@ def provenance_of(
         data=_data_record(inputs),
         backbones={source.label: source.record for source in sources},
         heads={
-            label: head_record(head, transductive[label], inputs)
+            label: head_record(head, transductive[label], inputs, next(iter(sources)))
             for label, head in lineup.heads.items()
         },
         settings={x.test.setting.name: _setting_record(x, list(inputs.ood)) for x in draws},

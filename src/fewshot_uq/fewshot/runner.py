@@ -39,7 +39,9 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
     solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
 
     # Features are extracted when first needed, and only one backbone's are held at a time.
-    features_on = lru_cache(1)(lambda x: sources[x].features(inputs, config, solver, workers))
+    features_on = lru_cache(1)(
+        lambda x: sources[x].features(inputs, config, solver, workers, draws)
+    )
     learner = Learner(features_on, config.seed, folder)
     heads = tried_heads(lineup.heads, [x.test.setting for x in draws], sources.values(), learner)
     fitting_on = lru_cache(1)(lambda backbone: learner.fitting(backbone, heads))

@@ -130,6 +130,27 @@ def _originals(inside: DataSet, other: DataSet) -> np.ndarray:
     return np.where(is_overruled, known, guessed)
 
 
+def copied_rows(inside: DataSet, other: DataSet) -> np.ndarray:
+    """For each row of `other`, the one of `inside` that it repeats, alters or shares a group with.
+
+    Else -1. Unlike for a shift, nothing is guessed from names or order.
+    """
+    same = rows_with(inside.screened.identities, other.screened.identities)
+    found = np.where(same >= 0, same, rows_of_same_group(inside.pool, other.pool))
+    if inside.pool.classes != other.pool.classes:
+        return found
+    return np.where(found >= 0, found, _by_content(inside, other))
+
+
+def whole_shifted(
+    shift: Corruption | Source, test: DataSet, open_data: Callable[[Source], DataSet]
+) -> DataSet:
+    """In place of a fixed test set. It has labels of its own, so its size does not matter."""
+    if isinstance(shift, Corruption):
+        return corrupted(test, shift)
+    return open_data(shift.model_copy(update={"name": shift.label}))
+
+
 def open_shifted(
     shift: Corruption | Source, inside: DataSet, open_data: Callable[[Source], DataSet]
 ) -> Shifted:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fewshot_uq.fewshot.counting import ClassNumbers
 from fewshot_uq.fewshot.fitting import Chunk, Fitting, Purpose
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.tasks import ImageTaskBuilder
@@ -60,7 +61,15 @@ class _Stretch(NamedTuple):
 
     def chunks(self) -> list[Chunk]:
         episodes = self.batch.episodes.take(self.numbers)
-        whole = Chunk(self.numbers, episodes, self.heads, self.batch.purpose)
+        classes = ClassNumbers.of(episodes, self.batch.episodes)
+        whole = Chunk(
+            numbers=self.numbers,
+            episodes=episodes,
+            heads=self.heads,
+            purpose=self.batch.purpose,
+            classes=classes,
+            is_large=self.batch.episodes.is_large,
+        )
         return [whole[start : start + self.chunk_size] for start in self.starts]
 
 
@@ -76,8 +85,10 @@ def _needs_torch(fitting: Fitting, batch: Batch) -> bool:
 
 
 def _chunk_size(fitting: Fitting, batch: Batch, workers: Workers) -> int:
-    """Episodes in flight on one thread or GPU: whole groups, unless the heads see images."""
+    """Episodes in flight on one thread or GPU: whole groups, unless they are large or of images."""
     episodes = batch.episodes
+    if episodes.is_large:
+        return 1
     n_way, n_shot, n_query = episodes.setting
     support = n_way * n_shot * (2 if episodes.outliers else 1)
     images = n_way * n_query * (1 + len(episodes.shifted)) + episodes.n_ood * len(episodes.ood)
@@ -115,7 +126,7 @@ def _stretches(fitting: Fitting, batch: Batch, workers: Workers) -> Iterator[_St
         if not is_wanted:
             continue
         chunk_size = _chunk_size(fitting, replace(batch, is_wanted=is_wanted), workers)
-        piece_size = GROUP if sees_images else max(PIECE, chunk_size)
+        piece_size = GROUP if sees_images or batch.episodes.is_large else max(PIECE, chunk_size)
         table = np.stack(list(is_wanted.values()))
         count = table.shape[1]
         changes = np.flatnonzero((table[:, 1:] != table[:, :-1]).any(0)) + 1

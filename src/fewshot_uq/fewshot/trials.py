@@ -139,7 +139,8 @@ class Validator:
             head = NamedHead.of(spec.at(setting.n_way, setting.n_shot))
             name = call_text(head.spec.head, head.spec.options)
             tried = tried_heads({name: head}, [setting], [source], self.learner)
-            record = head_record(head, tried[name, setting.name].transductive, self.inputs)
+            transductive = tried[name, setting.name].transductive
+            record = head_record(head, transductive, self.inputs, source)
             digests.append(digest := _digest(self.experiment, record, source, episodes))
             if digest in self._seen:
                 continue

@@ -251,7 +251,9 @@ def search_options(
     if validator.n_reused:
         log.info("%s stored trial(s) were used again.", f"{validator.n_reused:,}")
     data = listed(data.label for data in validator.inputs.distinct)
-    about = f"Tuned for {listed(metrics)} on {data}, {validation.episodes} episodes a setting."
+    about = (
+        f"Tuned for {listed(metrics)} on {data}, {max(x.count for x in sets)} episodes a setting."
+    )
     best = tuple(_distinct([spec for spec, _ in found], tunables))
     tuned = located(config.model_copy(update=tested | {"heads": best}))
     return Outcome(tuned, {"id", "ood"} - set(tested), about, metrics, rows)

@@ -5,7 +5,7 @@ from typing import Any
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.data_set import refuse_overlap
 from fewshot_uq.data.splits import known_test_classes, named_split
-from fewshot_uq.fewshot.inputs import Inputs, open_data_set
+from fewshot_uq.fewshot.inputs import Inputs, open_data_set, open_inputs
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.steps import build_steps
 
@@ -25,6 +25,12 @@ def validation_config(config: Config, named: dict[str, Any], needs_outliers: boo
         # Those that are fitted would be measured on the classes that they were fitted on.
         "steps": [spec for spec in config.steps or () if build_steps([spec])[0].is_fitted],
     }
+    if config.test:
+        if not config.val:
+            raise InputError(
+                "With --test, options are tuned on validation images. Name them: --val."
+            )
+        derived |= {"id": config.id, "test": config.val, "val": None, "episodes": config.episodes}
     return Config.checked(dict(config) | derived | named, "Validation settings")
 
 
@@ -33,11 +39,15 @@ def tested_sources(config: Config, validation: Inputs, named: dict[str, Any]) ->
 
     A key is absent if its source holds validation classes only.
     """
-    for data in validation.distinct:
+    others = validation.distinct
+    if config.test:  # the classes are the same, so it is the images that must differ
+        others = [data for data in others if data not in (validation.inside, validation.test)]
+        open_inputs(config.model_copy(update={"ood": (), "shift": ()}))
+    for data in others:
         if seen := known_test_classes(data.pool.classes):
             raise InputError(f"{data.label} holds test classes: {listed(seen, 3)}. Tune on others.")
-    tested = {}
-    for key, sources in {"id": [config.id], "ood": config.ood}.items():
+    tested: dict[str, Any] = {"id": config.id} if config.test else {}
+    for key, sources in {"id": [] if config.test else [config.id], "ood": config.ood}.items():
         kept = []
         for given in sources:
             source = given.at_split(None) if named_split(given.classes) == "val" else given

@@ -50,6 +50,13 @@ def class_means(rows: Tensor, one_hot: Tensor) -> Tensor:
     return combinations(shares.expand(len(rows), -1, -1), rows)
 
 
+class Validation(NamedTuple):
+    """Further images of the episodes' classes, to choose a few weights on. None is tested."""
+
+    features: Tensor  # (1, V, D): the same in every episode
+    labels: Tensor  # (V,)
+
+
 @dataclass(frozen=True)
 class Task:
     """The support sets of E episodes, with M images of D features each."""
@@ -63,6 +70,9 @@ class Task:
     learned: Learned = field(default_factory=dict)  # what the head's `learn` gave
     may_assume_balance: bool = True  # of the queries' classes. A user's own images have none.
     backbone: nn.Module | None = None  # (B, C, S, S) -> (B, D): a copy, if the head needs images
+    text: Tensor | None = None  # (E, N, D): the classes' text embeddings, of length 1
+    text_scale: float = 100.0  # the model's own, from cosines with those to logits
+    validation: Validation | None = None  # where the run has some, for a head that needs text
 
     @unlocked_cached_property
     def span(self) -> Span:
@@ -208,6 +218,7 @@ class Needs(NamedTuple):
     base: bool = False
     calibration: bool = False
     images: bool = False  # in place of features, and the backbone with them
+    text: bool = False  # the classes' names, embedded
 
     @classmethod
     def of_any(cls, heads: Iterable["Head"]) -> Self:
@@ -227,6 +238,9 @@ class Head(Options):
     needs_base: ClassVar[bool] = False  # the two kinds of classes that `learn` may be given
     needs_calibration: ClassVar[bool] = False
     needs_images: ClassVar[bool] = False
+    needs_text: ClassVar[bool] = False
+    needs_support: ClassVar[bool] = True  # else it runs at 0 shots too
+    takes_any_support: ClassVar[bool] = False  # if its memory grows only in step with it
     sets_statistics: ClassVar[bool] = False  # of batch norm, so the backbone may have none
     transductive: ClassVar[bool] = False  # whether an answer may depend on the other images
     search_space: ClassVar[dict[str, list[Any]]] = {}  # what `tune` tries by default
@@ -241,6 +255,7 @@ class Head(Options):
             base=self.needs_base or centers_on_base,
             calibration=self.needs_calibration,
             images=self.needs_images,
+            text=self.needs_text,
         )
 
     @property
@@ -258,6 +273,10 @@ class Head(Options):
             raise ValueError("`learn` goes together with needs_base or needs_calibration = True.")
         if self.learns and self.transform != "none":
             raise ValueError("a head that learns across tasks takes no transform.")
+        if not (self.needs_support or self.needs_text):
+            raise ValueError("a head without a support set needs the classes' names: needs_text.")
+        if self.needs_text and self.transform != "none":
+            raise ValueError("a head that needs text takes no transform, which would part the two.")
         if self.needs_images and (self.transform != "none" or type(self).embed is not Head.embed):
             raise ValueError("a head that sees images takes no transform, and has no `embed`.")
         return self

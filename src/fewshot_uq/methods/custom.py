@@ -21,7 +21,7 @@ from fewshot_uq.runtime.plugins import bound_options, code_name, definition
 from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.problem import Objective
 
-_FEW_SHOT_ONLY = {"penalty", "transform"}
+_FEW_SHOT_ONLY = {"penalty", "transform", "text_prior"}
 _COUNTS_CLASSES = re.compile(r"(n|nb|num|number)_?(of_)?(class(es)?|cls|ways?|labels)", re.I)
 _OFF_THE_KINK = 1e-12  # a loss's own relu has slope 0 at 0, where the head starts
 

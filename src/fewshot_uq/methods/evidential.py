@@ -8,8 +8,9 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
+from fewshot_uq.methods.base import Prediction, Predictor, Task, widened
 from fewshot_uq.methods.network import DirichletNetwork
+from fewshot_uq.methods.text_prior import TextPrior
 from fewshot_uq.solvers.problem import Objective
 
 PENALTIES = [1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3]
@@ -27,7 +28,7 @@ def capped(logits: Tensor) -> Tensor:
     return logits.clamp(-_LARGEST_EXPONENT, _LARGEST_EXPONENT)
 
 
-class EvidentialHead(Head):
+class EvidentialHead(TextPrior):
     search_space: ClassVar = {"penalty": PENALTIES}
 
     evidence: Evidence = "softplus"

@@ -19,6 +19,7 @@ class NearestNeighbors(ScaledHead):
 
     confidence_score: ClassVar[str] = "max_prob"
     ood_score: ClassVar[str] = "knn_distance"
+    takes_any_support: ClassVar[bool] = True
     search_space: ClassVar = {"neighbors": [1, 3, 5, 10], "scale": [10.0, 20.0, 30.0, 50.0]}
 
     neighbors: PositiveInt | None = None  # by default the shots, up to 3

@@ -17,7 +17,6 @@ from torch.nn.functional import cross_entropy, softplus
 from fewshot_uq.compiled.products import combinations, inner_products
 from fewshot_uq.methods.base import (
     Classes,
-    Head,
     Learned,
     Prediction,
     Predictor,
@@ -26,6 +25,7 @@ from fewshot_uq.methods.base import (
     widened,
 )
 from fewshot_uq.methods.density import embedded
+from fewshot_uq.methods.text_prior import TextPrior
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.progress import progress_bar
 
@@ -171,7 +171,7 @@ def _loss(rows: Tensor, drawn: tuple[Tensor, Tensor], learned: Learned) -> Tenso
     return of_classes + (softplus(-known) + softplus(unknown)).mean()
 
 
-class MetaDensity(Head):
+class MetaDensity(TextPrior):
     """A Dirichlet head that learns across tasks. Its alpha0 carries the odds of a known class."""
 
     needs_base: ClassVar[bool] = True

@@ -22,6 +22,7 @@ class ProtoNet(ScaledHead):
 
     confidence_score: ClassVar[str] = "max_prob"
     ood_score: ClassVar[str] = "min_distance"
+    takes_any_support: ClassVar[bool] = True
     search_space: ClassVar = {"scale": [0.1, 0.3, 1.0, 3.0, 10.0, 30.0]}
 
     squared: bool = False  # as in the paper; the plain distance is easyfsl's, and saturates less

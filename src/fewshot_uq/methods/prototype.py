@@ -20,6 +20,7 @@ class Prototype(ScaledHead):
 
     confidence_score: ClassVar[str] = "max_prob"
     ood_score: ClassVar[str] = "max_cosine"
+    takes_any_support: ClassVar[bool] = True
     search_space: ClassVar = {"scale": [5.0, 10.0, 15.0, 20.0, 30.0, 50.0]}
 
     scale: Scale = 20.0  # from cosines to logits

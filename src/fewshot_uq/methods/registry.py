@@ -15,6 +15,7 @@ from fewshot_uq.methods.base import Head
 from fewshot_uq.methods.custom import CustomLoss, OwnLossNetwork, head_of_loss
 from fewshot_uq.methods.density_auto import DensityAuto
 from fewshot_uq.methods.edl import EDL, EDLNetwork
+from fewshot_uq.methods.gda import GDA
 from fewshot_uq.methods.gp import GaussianProcess
 from fewshot_uq.methods.iedl import IEDL, IEDLLogdetOnly, IEDLNetwork, IEDLWeightsOnly
 from fewshot_uq.methods.knn import NearestNeighbors
@@ -27,6 +28,8 @@ from fewshot_uq.methods.protonet import ProtoNet
 from fewshot_uq.methods.pt_map import PTMAP
 from fewshot_uq.methods.redl import REDL, REDLNetwork, ReEDL, ReEDLNetwork
 from fewshot_uq.methods.tim import TIM
+from fewshot_uq.methods.tip_adapter import TipAdapter
+from fewshot_uq.methods.zero_shot import ZeroShot
 from fewshot_uq.runtime.errors import InputError, unknown
 from fewshot_uq.runtime.plugins import definition, load_object, whole_source_digest
 
@@ -62,6 +65,9 @@ METHODS = {
     "mahalanobis": Method("Mahalanobis", Mahalanobis),
     "metaqda": Method("MetaQDA", MetaQDA),
     "meta-density": Method("Meta-density", MetaDensity),
+    "zero-shot": Method("Zero-shot", ZeroShot),
+    "tip-adapter": Method("Tip-Adapter", TipAdapter),
+    "gda": Method("GDA", GDA),
     "tim": Method("TIM", TIM),
     "pt-map": Method("PT-MAP", PTMAP),
     "oslo": Method("OSLO", OSLO),

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from fewshot_uq.backbones.backbone import Backbone
 from fewshot_uq.backbones.factory import Pooled
-from fewshot_uq.methods.base import Classes, Head, Learned, Task
+from fewshot_uq.methods.base import Classes, Head, Learned, Task, Validation
+from fewshot_uq.methods.text_prior import TextPrior
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.solver import Solver
@@ -25,11 +26,16 @@ class TaskBuilder:
     base_mean: Tensor | None = None  # (D,)
     learned: Learned = field(default_factory=dict)
     may_assume_balance: bool = True
+    text: Tensor | None = None  # (classes, D)
+    text_scale: float = 100.0
+    validation: tuple[np.ndarray, np.ndarray] | None = None  # row numbers (V,), and their labels
 
     def to(self, device: torch.device) -> Self:
         mean = None if self.base_mean is None else self.base_mean.to(device)
         learned = {name: x.to(device) for name, x in self.learned.items()}
-        return replace(self, features=self.features.to(device), base_mean=mean, learned=learned)
+        text = None if self.text is None else self.text.to(device)
+        features = self.features.to(device)
+        return replace(self, features=features, base_mean=mean, learned=learned, text=text)
 
     def for_head(self, head: Head, learned: Learned) -> Self:
         """With what the head has learned, and with the features as it embeds them."""
@@ -41,7 +47,10 @@ class TaskBuilder:
             blocks = [
                 head.embed(x.clone(), learned) for x in self.features.split(_EMBEDDED_AT_ONCE)
             ]
-        return replace(self, features=torch.cat(blocks), learned=learned)
+        features = torch.cat(blocks)
+        if isinstance(head, TextPrior) and head.text_prior:
+            features = torch.cat([features, self.features], 1)
+        return replace(self, features=features, learned=learned)
 
     def on_device(self, numbers: np.ndarray | Tensor) -> Tensor:
         return torch.as_tensor(numbers, device=self.features.device)
@@ -49,27 +58,43 @@ class TaskBuilder:
     def take(self, rows: np.ndarray | Tensor) -> Tensor:
         """Row numbers (E, ...) -> features (E, m, D), which are the caller's to change."""
         chosen = self.features.index_select(0, self.on_device(rows).flatten())
-        return chosen.view(len(rows), -1, self.features.shape[1])
+        return chosen.view(len(rows), len(chosen) // len(rows), self.features.shape[1])
 
     def task(
         self,
         support: np.ndarray,
         labels: np.ndarray | None = None,
         outliers: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
     ) -> Task:
-        """`support` is row numbers (E, N, K), or (E, M) with the `labels` (M,)."""
+        """`support` is row numbers (E, N, K), or (E, M) with the `labels` (M,).
+
+        `classes` (E, N) are rows of `text`, by default all. With text, a class may have no image.
+        """
         if labels is None:
             _, n_way, n_shot = support.shape
             labels = np.repeat(np.arange(n_way), n_shot)
+        else:
+            n_way = int(labels.max()) + 1 if self.text is None else len(self.text)
+        text = validation = None
+        if self.text is not None:
+            chosen = np.tile(np.arange(n_way), (len(support), 1)) if classes is None else classes
+            text = self.text[self.on_device(chosen)]
+            if self.validation:
+                rows, truth = self.validation
+                validation = Validation(self.take(rows[None]), self.on_device(truth))
         return Task(
             support=self.take(support),
             labels=self.on_device(labels.copy()),
-            n_way=int(labels.max()) + 1,
+            n_way=n_way,
             outliers=None if outliers is None else self.take(outliers),
             solver=self.solver.anew(),
             base_mean=self.base_mean,
             learned=self.learned,
             may_assume_balance=self.may_assume_balance,
+            text=text,
+            text_scale=self.text_scale,
+            validation=validation,
         )
 
 
@@ -89,18 +114,20 @@ class ImageTaskBuilder(TaskBuilder):
             chosen[is_here] = pixels[numbers[is_here]]
             numbers = numbers - len(pixels)
         images = self.backbone.inputs(self.on_device(chosen))
-        return images.to(self.features.dtype).unflatten(0, (len(rows), -1))
+        return images.to(self.features.dtype).unflatten(0, (len(rows), len(images) // len(rows)))
 
     def task(
         self,
         support: np.ndarray,
         labels: np.ndarray | None = None,
         outliers: np.ndarray | None = None,
+        classes: np.ndarray | None = None,
     ) -> Task:
         """With a backbone of its own, since a head may change it while other threads work."""
         own = Pooled(copy.deepcopy(self.backbone.module), self.backbone.spec.label).eval()
         own.to(self.features, memory_format=self.backbone.memory_format)  # type: ignore[call-overload]
-        return replace(super().task(support, labels, outliers), backbone=own.requires_grad_())
+        task = super().task(support, labels, outliers, classes)
+        return replace(task, backbone=own.requires_grad_())
 
 
 def learn(head: Head, base: Classes | None, calibration: Classes | None, seed: int) -> Learned:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, Learned, Prediction, Predictor, Task
+from fewshot_uq.methods.base import Head, Learned, Prediction, Predictor, Task, unit_length
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import is_built_in
 from fewshot_uq.methods.tasks import ImageTaskBuilder, TaskBuilder
@@ -61,7 +61,10 @@ TriedHeads = dict[tuple[str, str], TriedHead]
 def _copied(task: Task, episodes: slice) -> Task:
     """A plug-in may write into what the other heads read."""
     outliers = None if task.outliers is None else task.outliers[episodes]
-    part = replace(task, support=task.support[episodes], outliers=outliers)
+    text = None if task.text is None else task.text[episodes]
+    validation = copy.deepcopy(task.validation)
+    support = task.support[episodes]
+    part = replace(task, support=support, outliers=outliers, text=text, validation=validation)
     copies: Any = {key: x.clone() for key, x in vars(part).items() if isinstance(x, Tensor)}
     learned = {key: x.clone() for key, x in task.learned.items()}
     return replace(part, **copies, learned=learned, backbone=copy.deepcopy(task.backbone))
@@ -83,26 +86,27 @@ def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, 
         )
 
 
-def _trial_tasks(head: Head, count: int, width: int, given: Given) -> TaskBuilder:
+def _trial_tasks(head: Head, count: int, n_way: int, width: int, given: Given) -> TaskBuilder:
     """Of `count` ordinary rows, and then as many very different ones."""
     generator = torch.Generator().manual_seed(0)
     solver = Solver(prefers_kernel=False)  # nothing is compiled for a trial
+    text = unit_length(torch.eye(n_way, width) + 0.1) if head.needs.text else None
     if isinstance(given, ImageTaskBuilder):
         coarse = torch.randint(256, (count, 4, 4, 3), generator=generator, dtype=torch.uint8)
         cells = np.arange(given.backbone.image_size) * 4 // given.backbone.image_size
         pixels = coarse.numpy()[:, cells][:, :, cells]
-        return replace(given, pixels=(pixels, pixels // 8), solver=solver)
+        return replace(given, pixels=(pixels, pixels // 8), solver=solver, text=text)
     usual = torch.rand(count, width, generator=generator)
     features = torch.cat([usual, 5 * usual**8 - 1])
-    return TaskBuilder(features, solver, base_mean=usual.mean(0)).for_head(head, given)
+    return TaskBuilder(features, solver, base_mean=usual.mean(0), text=text).for_head(head, given)
 
 
 def _trial(
-    head: Head, name: str, labels: np.ndarray, width: int, given: Given
+    head: Head, name: str, labels: np.ndarray, n_way: int, width: int, given: Given
 ) -> Callable[..., list[Tensor]]:
     """A function that gives some answers of the first of two episodes, in varied company."""
     size = 2 * len(labels) + _IMAGES
-    tasks = _trial_tasks(head, 2 * size, width, given)
+    tasks = _trial_tasks(head, 2 * size, n_way, width, given)
 
     def answers(other_images: bool = False, other_episode: bool = False) -> list[Tensor]:
         rows = np.arange(2 * size).reshape(2, size)
@@ -123,7 +127,7 @@ def _trial(
             raise InputError(
                 f"The head '{name}' fails on a trial task: {first_line(error)}"
             ) from error
-        _check_prediction(prediction, head, name, (*images.shape, int(labels.max()) + 1))
+        _check_prediction(prediction, head, name, (*images.shape, n_way))
         found = prediction.of_images(compared)
         return [x[0].nan_to_num() for x in (found.probabilities, *found.signed_scores().values())]
 
@@ -141,10 +145,19 @@ def _differ(first: list[Tensor], second: list[Tensor], *repeats: list[Tensor]) -
 
 
 def try_out(
-    head: Head, name: str, labels: np.ndarray, width: int, prepare: Callable[[], Given]
+    head: Head,
+    name: str,
+    labels: np.ndarray,
+    width: int,
+    prepare: Callable[[], Given],
+    n_way: int | None = None,
 ) -> TriedHead:
-    """On support sets with these `labels` (M,), so that faults show now and not hours later."""
-    head.check_ways(int(labels.max()) + 1)
+    """On support sets with these `labels` (M,), so that faults show now and not hours later.
+
+    `n_way` is needed where a class may have no image.
+    """
+    n_way = n_way or int(labels.max()) + 1
+    head.check_ways(n_way)
     declared = TriedHead(head, head.transductive)
     if not (declared.fits_with_own_code or head.needs_images):
         return declared
@@ -157,7 +170,7 @@ def try_out(
     # A built-in head is tried only where the backbone has not been, for its use of the batch.
     if not (declared.fits_with_own_code or head.sets_statistics):
         return declared
-    answers = _trial(head, name, labels, width, given)
+    answers = _trial(head, name, labels, n_way, width, given)
     with seeded_alone():
         first = answers()
         is_random = _differ(first, answers())

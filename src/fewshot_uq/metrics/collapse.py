@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from fewshot_uq.metrics.marks import Marks
+
 FEWEST_QUERIES = 5  # of a class, to tell a collapse from bad luck
 _TOLERANCE = 1e-4  # relative, within which a probability is 1 / N
 
@@ -13,19 +15,23 @@ def _counts(classes: Tensor, n_way: int) -> Tensor:
 
 
 def has_collapsed(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """(E, Q, N) and ([E,] Q) -> (E,) bool.
+    """(E, Q, N) and ([E,] Q) -> (E,) bool."""
+    return shows_collapse(Marks.of(probabilities, labels))
+
+
+def shows_collapse(marks: Marks) -> Tensor:
+    """(E,) bool.
 
     A fit has collapsed if half of the classes are no query's answer; if it has no preference for
     any query; or if it has none for some, and a fifth of the classes never get more than 1 / N.
     Only classes with enough queries count, which even guessing would name now and then.
     """
-    n_way = probabilities.shape[-1]
+    n_way = marks.highest.shape[1]
     uniform = (1 + _TOLERANCE) / n_way
-    top, answers = probabilities.max(-1)
-    is_counted = _counts(labels.expand_as(answers), n_way) >= FEWEST_QUERIES
+    is_counted = _counts(marks.labels, n_way) >= FEWEST_QUERIES
     n_counted = is_counted.sum(1).clamp_min(1)
-    n_unanswered = (is_counted & (_counts(answers, n_way) == 0)).sum(1)
-    n_without_evidence = (is_counted & (probabilities.amax(1) <= uniform)).sum(1)
-    is_blank = top <= uniform
+    n_unanswered = (is_counted & (_counts(marks.answers, n_way) == 0)).sum(1)
+    n_without_evidence = (is_counted & (marks.highest <= uniform)).sum(1)
+    is_blank = marks.confidence <= uniform
     has_lost_classes = is_blank.any(1) & (5 * n_without_evidence >= n_counted)
     return (2 * n_unanswered >= n_counted) | is_blank.all(1) | has_lost_classes

@@ -10,6 +10,7 @@ from torch import Tensor
 from fewshot_uq import compiled
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.metrics.marks import Marks
 from fewshot_uq.metrics.merged import merged_metrics
 from fewshot_uq.metrics.ranking import Ranking
 
@@ -58,14 +59,19 @@ def evaluate(
     with `labels` ([E,] Q), then each OOD set in turn. An episode with a non-finite prediction is
     all NaN.
     """
-    wide = widest_float(probabilities.device)
-    scores = torch.stack([score.detach().to(wide) for score in certainty.values()])
-    inside, *outsides = scores.split([labels.shape[-1], *ood_sizes.values()], -1)
-    answers = probabilities[:, : labels.shape[-1]].detach().to(wide)
-    of_answers = {name: m.function for name, m in METRICS.items() if m.function and not m.positive}
-    columns = list(map(Column, of_answers))
-    values = [function(answers, labels)[None] for function in of_answers.values()]
-    measures = {"": _correct_against_wrong(inside, answers.max(-1).indices == labels)}
+    marks = Marks.of(probabilities[:, : labels.shape[-1]], labels)
+    return evaluate_marks(marks, certainty, ood_sizes, probabilities.sum((1, 2)))
+
+
+def evaluate_marks(
+    marks: Marks, certainty: dict[str, Tensor], ood_sizes: dict[str, int], total: Tensor
+) -> tuple[list[Column], Tensor]:
+    """As `evaluate`. `total` (E,) sums all images' probabilities, to show if they are finite."""
+    scores = torch.stack([score.detach().to(marks.confidence) for score in certainty.values()])
+    inside, *outsides = scores.split([marks.labels.shape[1], *ood_sizes.values()], -1)
+    columns = [Column(name) for name in marks.means if METRICS[name].function]
+    values = [marks.means[column.metric][None] for column in columns]
+    measures = {"": _correct_against_wrong(inside, marks.answers == marks.labels)}
     for ood, outside in zip(ood_sizes, outsides, strict=True):
         measures[ood] = _inside_against_outside(inside, outside)
     for ood, measure in measures.items():
@@ -74,5 +80,5 @@ def evaluate(
                 columns += [Column(name, score, ood) for score in certainty]
                 values.append(measure(metric.function))
     # Times zero, a finite number is 0 and anything else NaN.
-    is_finite = (probabilities.sum((1, 2)) * 0 + (scores * 0).sum((0, 2))) == 0
+    is_finite = (total * 0 + (scores * 0).sum((0, 2))) == 0
     return columns, torch.cat(values).where(is_finite, torch.nan).T

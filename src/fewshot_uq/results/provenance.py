@@ -8,6 +8,7 @@ from pydantic import BaseModel, JsonValue
 
 from fewshot_uq.config.shift import Corruption
 from fewshot_uq.config.specs import HeadSpec
+from fewshot_uq.data.class_text import Wording
 from fewshot_uq.metrics.catalogue import Column, own_score
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.store import EPISODES, Kind, Record, differences
@@ -46,6 +47,8 @@ class Experiment(Part):
     shifted_data: list[tuple[str, str]] = []
     calibration_data: str | None = None
     calibration_episodes: int | None = None
+    test_data: str | None = None  # a fixed test set
+    val_data: str | None = None
 
     def differences(self, other: Self, what: str = "") -> Iterator[str]:
         if self.device == "cuda":  # there the engine differs from cell to cell anyway
@@ -72,6 +75,8 @@ class DataSets(BaseModel):
     outliers: DataDescription | None = None
     base: DataDescription | None = None
     calibration: DataDescription | None = None
+    test: DataDescription | None = None  # the queries of every episode, if they are fixed
+    val: DataDescription | None = None
 
 
 class BackboneRecord(Part):
@@ -109,6 +114,7 @@ class HeadRecord(Part):
     outliers: str | None  # this and the next two: the fingerprints of the data that it was given
     base: str | None = None
     calibration: str | None = None
+    wording: Wording | None = None  # of the classes, if it was given their text
     transductive: bool = False
     options: OptionValues
     per_setting: dict[str, OptionValues] = {}
@@ -130,7 +136,7 @@ class DisjointEpisodes(BaseModel):
 
 class SettingRecord(Part):
     origin: str
-    n_query: int
+    n_query: int  # of a class; 0 with a fixed test set
     n_ood: dict[str, int]
     query_balance: float | Literal["given"] | None = None
     disjoint: DisjointEpisodes | None = None

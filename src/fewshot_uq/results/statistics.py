@@ -15,6 +15,8 @@ INTERVALS: dict[Interval, str] = {
     "under the paper protocol ({n} episodes)",
     "disjoint": "a 95% Student-t interval over {n} episodes that share no image, "
     "which covers new images of the same classes",
+    "draws": "a 95% Student-t interval over {n} draws of the support set, which covers new draws "
+    "but not new test images",
 }
 SIGNIFICANCE = 0.05
 

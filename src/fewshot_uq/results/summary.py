@@ -16,6 +16,8 @@ from fewshot_uq.results.statistics import estimate
 
 def default_interval(provenance: Provenance, cell: Cell, piece: Piece) -> Interval:
     """Over groups if they shared solver runs. Only a fit made alone says whether it converged."""
+    if provenance.data.test:
+        return "draws"
     if provenance.experiment.protocol != "paper" or Column("converged") in piece.columns:
         return "episodes"
     return "groups" if provenance.planned[cell].engines else "episodes"

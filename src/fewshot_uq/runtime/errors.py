@@ -88,10 +88,10 @@ def first_line(error: BaseException) -> str:
     return f"{text.removesuffix('.')}, in {place}" if place else text
 
 
-def import_extra(module: str, purpose: str) -> ModuleType:
+def import_extra(module: str, purpose: str, package: str | None = None) -> ModuleType:
     """Import an optional dependency, or say how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        package = module.partition(".")[0]
+        package = package or module.partition(".")[0]
         raise InputError(f"{purpose} needs {package}. Run: pip install {package}") from error

@@ -65,10 +65,9 @@ def load_object(reference: str) -> Any:
 
 
 def is_model_folder(reference: str | Path) -> bool:
-    """Hugging Face's kind, or that of `pretrain`."""
-    return any(
-        Path(reference, name).expanduser().is_file() for name in ("config.json", BACKBONE_RECORD)
-    )
+    """Hugging Face's kind, open_clip's, or that of `pretrain`."""
+    records = "config.json", "open_clip_config.json", BACKBONE_RECORD
+    return any(Path(reference, name).expanduser().is_file() for name in records)
 
 
 def absolute_reference(reference: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.sampling import imbalance, sampler
-from fewshot_uq.sampling.episodes import MAX_EPISODE_IMAGES, Episodes, Setting
+from fewshot_uq.sampling.episodes import MAX_EPISODE_IMAGES, Episodes, Setting, is_large_fit
 from fewshot_uq.sampling.sampler import Layout
 
 
@@ -34,7 +34,7 @@ class EpisodeSet:
         if "support" not in self.given:
             purpose = f"{self.setting} with {n_query} queries"
             self.inside.require(n_way, n_shot + n_query, purpose)
-            if self.inside.groups is not None:  # refuses a class that has too few
+            if self.inside.groups is not None and n_shot:  # refuses a class that has too few
                 each = np.arange(len(self.inside.classes))[:, None]
                 self.inside.draw_support((), range(len(each)), each, self.setting)
         if self.query_balance and "query_labels" not in self.given:
@@ -63,6 +63,11 @@ class EpisodeSet:
         return round(self.setting.n_queries * self.ood_share / (1 - self.ood_share))
 
     @property
+    def is_large(self) -> bool:
+        """Then episodes are fitted one at a time, and their images are answered in blocks."""
+        return is_large_fit(*self.setting[:2])
+
+    @property
     def is_imbalanced(self) -> bool:
         return bool(self.query_balance) or "query_labels" in self.given
 
@@ -78,31 +83,37 @@ class EpisodeSet:
             rows = sampler.draw_inside(self.inside, self.setting, self.seed, episodes)
             given["support"], given["query"] = np.split(rows, [self.setting.n_shot], axis=2)
         support, query = given["support"], given["query"]
+        classes = self.inside.labels[(support if support.size else query)[:, :, 0]]
         labels = given.get("query_labels")
         stream = self.setting, self.seed, episodes
         if self.query_balance and labels is None:
             query, labels = imbalance.draw_queries(
-                self.inside, *stream, self.query_balance, support
+                self.inside, *stream, self.query_balance, classes, support
             )
         ood = []
         for key, layout in zip(self.ood_keys, self.ood, strict=True):
             if key in given:
                 ood.append(given[key])
             else:
-                ood.append(sampler.draw_ood(layout, *stream, self.n_ood, self.inside, support))
+                beside = self.inside, classes, support
+                ood.append(sampler.draw_ood(layout, *stream, self.n_ood, *beside))
         outliers = sampler.draw_outliers(self.outliers, *stream) if self.outliers else None
         shifted = tuple(
-            query if layout is self.inside else self._stand_ins(layout, episodes, support, labels)
-            for layout in self.shifted
+            query if x is self.inside else self._stand_ins(x, episodes, classes, support, labels)
+            for x in self.shifted
         )
         query = query.reshape(*support.shape[:2], -1)
-        return Episodes(support, query, tuple(ood), outliers, labels, shifted)
+        return Episodes(classes, support, query, tuple(ood), outliers, labels, shifted)
 
     def _stand_ins(
-        self, layout: Layout, episodes: range, support: np.ndarray, labels: np.ndarray | None
+        self,
+        layout: Layout,
+        episodes: range,
+        classes: np.ndarray,
+        support: np.ndarray,
+        labels: np.ndarray | None,
     ) -> np.ndarray:
         """(E, N Q): for each query, an image of its class from another source."""
-        classes = self.inside.labels[support[:, :, 0]]
         counts = np.full_like(classes, self.setting.n_query)
         if labels is not None:
             counts = (labels[:, None] == np.arange(self.setting.n_way)[:, None]).sum(2)

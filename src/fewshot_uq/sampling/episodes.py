@@ -16,7 +16,7 @@ MAX_SUPPORT_LOGITS = 1_000_000  # N^2 K, which the solver's memory grows with
 class Setting(NamedTuple):
     n_way: int
     n_shot: int
-    n_query: int
+    n_query: int  # 0 with a fixed test set, from which nothing is drawn
 
     @property
     def name(self) -> str:
@@ -40,17 +40,18 @@ def parse_setting_name(name: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else None
 
 
+def is_large_fit(n_way: int, n_shot: int) -> bool:
+    support = n_way * n_shot
+    return support > MAX_SUPPORT_IMAGES or n_way * support > MAX_SUPPORT_LOGITS
+
+
 def make_setting(n_way: int, n_shot: int, n_query: int | None = None) -> Setting:
     """By default with the published protocol's max(15, K) queries a class."""
     setting = Setting(n_way, n_shot, n_query or max(15, n_shot))
-    images = n_way * (n_shot + setting.n_query)
-    support = n_way * n_shot
-    is_large_fit = support > MAX_SUPPORT_IMAGES or n_way * support > MAX_SUPPORT_LOGITS
-    if is_large_fit or images > MAX_EPISODE_IMAGES:
+    if n_way * (n_shot + setting.n_query) > MAX_EPISODE_IMAGES:
         raise InputError(
-            f"{setting} episodes are past the limits of {MAX_EPISODE_IMAGES:,} images an episode, "
-            f"{MAX_SUPPORT_IMAGES:,} in its support set "
-            f"and {MAX_SUPPORT_LOGITS:,} for ways x ways x shots. Use fewer ways or shots."
+            f"{setting} episodes are past the limits: {MAX_EPISODE_IMAGES:,} images an episode. "
+            "Use fewer ways, shots or queries."
         )
     return setting
 
@@ -59,12 +60,14 @@ def make_setting(n_way: int, n_shot: int, n_query: int | None = None) -> Setting
 class Episodes:
     """Row numbers. An image's label is its position on the N axis, unless `labels` give it."""
 
+    classes: np.ndarray  # (E, N): the in-distribution class that each label stands for
     support: np.ndarray  # (E, N, K) into the in-distribution pool
-    query: np.ndarray  # (E, N, Q) into the same
+    query: np.ndarray  # (E, N, Q) into the same, or (E, 1, all) into a fixed test set
     ood: tuple[np.ndarray, ...]  # for each OOD set, (E, n) into its pool
     outliers: np.ndarray | None = None  # (E, N K) into the OOD training pool
     labels: np.ndarray | None = None  # (E, N Q), of imbalanced queries
     shifted: tuple[np.ndarray, ...] = ()  # for each shift, the queries' stand-ins in its pool
+    shifted_labels: tuple[np.ndarray, ...] = ()  # of each, where they are not the queries'
 
     def __len__(self) -> int:
         return len(self.support)

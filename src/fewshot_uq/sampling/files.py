@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from fewshot_uq.runtime.files import replacing, text_digest
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episode_set import EpisodeSet, ood_keys
 from fewshot_uq.sampling.episodes import make_setting, parse_setting_name, setting_name
+from fewshot_uq.sampling.fixed_test import FixedTest
 from fewshot_uq.sampling.sampler import Layout
 
 EPISODES_FORMAT = 2  # adds `query_labels`, and is written only with them
@@ -37,7 +39,9 @@ def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
         "seed": episode_set.seed,
         "layouts": {key: layout.fingerprint for key, layout in layouts},
     }
-    if episodes.labels is not None:
+    if isinstance(episode_set, FixedTest):
+        arrays = {"support": episodes.support}
+    elif episodes.labels is not None:
         arrays["query_labels"] = episodes.labels
         header |= {"format_version": EPISODES_FORMAT, "query_balance": episode_set.query_balance}
     path = folder / f"{episode_set.setting.name}.npz"
@@ -89,12 +93,14 @@ def _has_repeats(rows: np.ndarray) -> np.ndarray:
 
 
 def _check_meaning(path: Path, arrays: dict[str, np.ndarray], inside: Layout) -> None:
-    support, query = arrays["support"], arrays["query"].reshape(len(arrays["query"]), -1)
+    support = arrays["support"]
+    by_class = arrays.get("query", support[:, :, :0])
+    query = by_class.reshape(len(support), -1)
     classes = inside.labels[support[:, :, 0]]
-    in_order = np.arange(classes.shape[1]).repeat(arrays["query"].shape[2])[None]
+    in_order = np.arange(classes.shape[1]).repeat(by_class.shape[2])[None]
     labels = arrays.get("query_labels", in_order)
     is_sorted = (labels[:, 1:] >= labels[:, :-1]).all()
-    if labels.shape[1:] != query.shape[1:] or labels.max() >= classes.shape[1] or not is_sorted:
+    if labels.shape[1:] != query.shape[1:] or (labels >= classes.shape[1]).any() or not is_sorted:
         raise InputError(f"{path}: 'query_labels' must label each query, in order from 0 to N - 1.")
     faults = {
         "mixes classes under one label": (inside.labels[support] != classes[..., None]).any((1, 2))
@@ -123,8 +129,12 @@ def read_episodes(
     seed: int,
     inside: Layout,
     ood: tuple[Layout, ...],
+    test: Layout | None = None,
 ) -> EpisodeSet:
-    """The file's first `count` episodes, or all. OOD sets that it lacks are drawn with `seed`."""
+    """The file's first `count` episodes, or all. OOD sets that it lacks are drawn with `seed`.
+
+    With a fixed `test` set, only the support sets are read.
+    """
     path = folder / f"{setting_name(n_way, n_shot)}.npz"
     if not path.is_file():
         present = listed(setting_name(*setting) for setting in stored_settings(folder))
@@ -133,12 +143,15 @@ def read_episodes(
     header = json.loads(str(stored.pop("fewshot_uq", "{}")))
     if header.get("format_version", EPISODES_FORMAT) > EPISODES_FORMAT:
         raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
-    if not {"support", "query"} <= set(stored):
-        raise InputError(f"{path} needs the arrays support and query, but has {listed(stored)}.")
+    needed = ["support"] if test else ["support", "query"]
+    if not set(needed) <= set(stored):
+        raise InputError(
+            f"{path} needs the arrays {' and '.join(needed)}, but has {listed(stored)}."
+        )
 
-    layouts = {"support": inside, "query": inside} | dict(
-        zip(ood_keys(inside, ood), ood, strict=True)
-    )
+    layouts = dict.fromkeys(needed, inside)
+    if not test:
+        layouts |= dict(zip(ood_keys(inside, ood), ood, strict=True))
     arrays = {}
     available = len(np.atleast_1d(stored["support"]))
     for key, layout in layouts.items():
@@ -149,19 +162,21 @@ def read_episodes(
         if header.get("layouts", {}).get(key, layout.fingerprint) != layout.fingerprint:
             raise InputError(f"{path} was made for other classes or sizes than {layout.name}'s.")
         arrays[key] = stored[key]
-    if "query_labels" in stored:
+    if "query_labels" in stored and not test:
         _check_rows(path, "query_labels", stored["query_labels"], available, inside)
         arrays["query_labels"] = stored["query_labels"]
-    sizes = *arrays["support"].shape[1:], arrays["query"].shape[1]
+    sizes = *arrays["support"].shape[1:], arrays[needed[-1]].shape[1]
     if sizes != (n_way, n_shot, n_way) or n_way < 2:
         raise InputError(f"{path} does not hold {n_way}-way {n_shot}-shot episodes, from 2 ways.")
     if count is not None and count > available:
         raise InputError(f"{path} has {available} episodes, not {count}. Lower or drop --episodes.")
     _check_meaning(path, arrays, inside)
-    setting = make_setting(n_way, n_shot, arrays["query"].shape[2])
     content = text_digest([(key, rows.astype("<i4").tobytes()) for key, rows in arrays.items()])
+    if test:
+        fixed = FixedTest.of(arrays["support"][:count], seed, inside, test)
+        return replace(fixed, origin=f"file {content}")
     episodes = EpisodeSet(
-        setting,
+        make_setting(n_way, n_shot, arrays["query"].shape[2]),
         count or available,
         seed,
         inside,

@@ -15,8 +15,9 @@ def require_room(layout: Layout, setting: Setting, balance: float) -> None:
     """Refuse classes so small that their size, and not `balance`, would decide the shares."""
     room = layout.sizes - setting.n_shot
     if layout.groups is not None:  # the support set takes its groups with it
-        support = draw_inside(layout, setting, 0, range(200))[:, :, : setting.n_shot]
-        room = layout.room(layout.labels[support[:, :, 0]], layout.groups_in(support))
+        rows = draw_inside(layout, setting, 0, range(200))
+        barred = layout.groups_in(rows[:, :, : setting.n_shot])
+        room = layout.room(layout.labels[rows[:, :, 0]], barred)
     shares = (room / setting.n_queries).clip(0, 1)
     overflows = setting.n_way * betaincc(balance, (setting.n_way - 1) * balance, shares).mean()
     if overflows > _MOST_REDRAWN:
@@ -40,10 +41,10 @@ def draw_queries(
     seed: int,
     episodes: range,
     balance: float,
+    classes: np.ndarray,
     support: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows and their labels, both (E, N Q) and in class order, beside `support` (E, N, K)."""
-    classes = layout.labels[support[:, :, 0]]
     barred = layout.groups_in(support)
     room = layout.room(classes, barred)
     counts = np.zeros_like(classes, np.int64)

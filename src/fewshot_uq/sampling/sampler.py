@@ -147,7 +147,9 @@ class Layout:
         return draw_counted(*stream, self.rows_by_class, self.starts, self.group_of_rows, *wanted)
 
     def groups_in(self, rows: np.ndarray) -> np.ndarray:
-        """(E, any), of rows (E, ...)."""
+        """(E, any), of rows (E, ...). No rows at all get a number that no group has."""
+        if not rows.size:
+            return np.full((len(rows), 1), len(self.labels) + 1)
         return self.group_of_rows[rows].reshape(len(rows), -1)
 
 
@@ -169,7 +171,7 @@ def by_group(
     layout: Layout, setting: Setting, seed: int, episodes: range, rows: np.ndarray
 ) -> np.ndarray:
     """`rows` (E, N, K + Q), or where there are groups, others of the same classes."""
-    if layout.groups is None:
+    if layout.groups is None or setting.n_shot == 0:
         return rows
     classes = layout.labels[rows[:, :, 0]]
     support = layout.draw_support((seed, GROUPED, *setting), episodes, classes, setting)
@@ -205,12 +207,13 @@ def draw_ood(
     episodes: range,
     count: int,
     inside: Layout,
+    classes: np.ndarray,
     support: np.ndarray,
 ) -> np.ndarray:
-    """(E, count) beside `support` (E, N, K). From `inside` itself, they are of other classes."""
+    """(E, count) beside `support` (E, N, K). From `inside` itself, they are not of `classes`."""
     is_held_out = layout is inside
     key = seed, HELD_OUT if is_held_out else OOD, *setting
-    excluded = inside.labels[support[:, :, 0]] if is_held_out else None
+    excluded = classes if is_held_out else None
     rows = layout.draw(key, episodes, ood_shape(layout, setting.n_way, count), excluded)
     if layout.groups is not None:
         rows = _redrawn(layout, (*key, GROUPED), episodes, rows, inside.groups_in(support))

@@ -62,12 +62,12 @@ def after_steps(prediction: Prediction, steps: Iterable[Step]) -> Prediction:
     return prediction
 
 
-def check_calibration(steps: Iterable[Step], episodes: int) -> None:
+def check_calibration(
+    steps: Iterable[Step], episodes: int, unit: str = "calibration episodes"
+) -> None:
     for step in steps:
         if not step.is_fitted and episodes < step.fewest_episodes:
-            raise InputError(
-                f"{step} needs {step.fewest_episodes:,} calibration episodes, not {episodes:,}."
-            )
+            raise InputError(f"{step} needs {step.fewest_episodes:,} {unit}, not {episodes:,}.")
 
 
 def fit_steps(steps: Iterable[Step], probabilities: Tensor, labels: Tensor, who: str) -> list[Step]:

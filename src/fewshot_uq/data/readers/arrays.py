@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from fewshot_uq.data.class_text import ClassText, Wording
 from fewshot_uq.data.feature_origin import FeatureOrigin
 from fewshot_uq.data.pool import Pool, StoredImage, by_file_name, distinct_names
 from fewshot_uq.data.readers.base import Place
@@ -20,7 +21,7 @@ from fewshot_uq.data.safe_loading import load_pickle, load_torch
 from fewshot_uq.runtime.errors import InputError, import_extra
 from fewshot_uq.runtime.files import read_text, replacing
 
-FEATURES_FORMAT = 2  # which adds `groups`, and is written only with them
+FEATURES_FORMAT = 2  # which adds `groups` and `text`, and is written only with them
 HEADER = "fewshot_uq"
 
 
@@ -134,6 +135,8 @@ class _Header(BaseModel):
     format_version: int = FEATURES_FORMAT
     split: str | None = None
     facts: FeatureOrigin = FeatureOrigin()
+    wording: Wording | None = None  # this and the next go with the array `text`
+    text_scale: float = 0
 
 
 def stored_features(content: dict[str, Any], place: Place) -> Pool:
@@ -142,16 +145,22 @@ def stored_features(content: dict[str, Any], place: Place) -> Pool:
     if header.format_version > FEATURES_FORMAT:
         raise InputError(f"{place.path} was written by a newer fewshot-uq. Upgrade to read it.")
     groups = content.pop("groups", None)
+    text = header.wording and ClassText(header.wording, content.pop("text"), header.text_scale)
     pool = table_pool(content_table(content, place)).grouped(groups)
-    return replace(pool, split=header.split, facts=header.facts.model_dump(exclude_unset=True))
+    facts = header.facts.model_dump(exclude_unset=True)
+    return replace(pool, split=header.split, facts=facts, text=text)
 
 
 def write_features(path: Path, pool: Pool) -> None:
     arrays: dict[str, Any] = {"features": pool.items, "labels": pool.labels}
     if pool.groups is not None and any(pool.groups):
         arrays["groups"] = np.asarray(pool.groups, str)
-    version = FEATURES_FORMAT if "groups" in arrays else 1
+    version = FEATURES_FORMAT if "groups" in arrays or pool.text else 1
     header = _Header(format_version=version, split=pool.split, facts=FeatureOrigin(**pool.facts))
+    if pool.text:
+        arrays["text"] = pool.text.embeddings
+        header.wording = pool.text.wording
+        header.text_scale = pool.text.scale
     arrays[HEADER] = header.model_dump_json(exclude_unset=True)
     with replacing(path) as file:
         np.savez(file, **arrays, classes=np.array(pool.classes))

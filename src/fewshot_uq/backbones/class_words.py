@@ -1,0 +1,92 @@
+"""From classes' names, as data sets spell them, to the words that go into a prompt."""
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from fewshot_uq.backbones.text_tower import import_open_clip
+from fewshot_uq.config.text import DEFAULT_PROMPTS, ClassNames
+from fewshot_uq.data.class_text import Wording
+from fewshot_uq.data.data_set import COUNTER
+from fewshot_uq.data.splits import readable_name, synsets
+from fewshot_uq.runtime.errors import InputError, listed
+from fewshot_uq.runtime.files import read_text
+
+_WNID = re.compile(r"n[0-9]{8}")
+_LEADING_NUMBER = re.compile(r"^n?[0-9]+[-_.) ]+")
+_REMEDY = "Give --class-names FILE, with a line 'class,words' for each."
+
+
+def _key(name: str) -> str:
+    """Alike however a file or a config spells a class."""
+    return str(int(name)) if name.isdecimal() else re.sub(r"[-_\s]+", " ", name.casefold())
+
+
+def _read(path: Path, known: set[str]) -> dict[str, str] | Sequence[str]:
+    """JSON, lines of a class and its words, or lines of words alone."""
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. {_REMEDY}")
+    text = read_text(path)
+    with suppress(json.JSONDecodeError):
+        content = json.loads(text)
+        if isinstance(content, dict):
+            return {name: x for name, x in content.items() if isinstance(x, str)}
+        if isinstance(content, list):
+            return list(map(str, content))
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    pairs = {}
+    for line in lines:
+        after_an_id = re.fullmatch(r"(n?[0-9]+)\s+(.+)", line)
+        if match := after_an_id or re.fullmatch(r"(.+?)\s*[\t,;:](.+)", line):
+            pairs[match[1].strip('"')] = match[2].strip(' \t",;')
+    return pairs if known.intersection(map(_key, pairs)) else lines
+
+
+def given_words(classes: Sequence[str], names: ClassNames | None) -> dict[str, str]:
+    """By class, for those that `names` covers."""
+    if names is None:
+        return {}
+    known = set(map(_key, classes))
+    given = _read(names.expanduser(), known) if isinstance(names, Path) else names
+    if isinstance(given, dict):
+        by_key = {_key(name): words for name, words in given.items() if words}
+        found = {name: by_key[_key(name)] for name in classes if _key(name) in by_key}
+    else:
+        found = dict(zip(classes, given, strict=True)) if len(given) == len(classes) else {}
+    if not found:
+        raise InputError(
+            f"The class names are for none of {listed(classes, 3)}, nor are they {len(classes)} "
+            f"in the classes' order. {_REMEDY}"
+        )
+    return found
+
+
+def _own_words(classes: Sequence[str]) -> list[str]:
+    imagenet = synsets("imagenet")
+    papers = dict(zip(sorted(imagenet), import_open_clip().IMAGENET_CLASSNAMES, strict=True))
+    names = [papers.get(name) or readable_name(name) for name in classes]
+    # Only a number that counts the classes goes, and not that of "10 euro" beside "20 euro".
+    bare = [_LEADING_NUMBER.sub("", name) for name in names]
+    if all(map(_LEADING_NUMBER.match, names)) and 2 * len(set(bare)) > len(bare):
+        names = bare
+    return [" ".join(name.replace("_", " ").split()) for name in names]
+
+
+def wording_of(
+    classes: Sequence[str], prompts: Sequence[str] | None, names: ClassNames | None
+) -> Wording:
+    given = given_words(classes, names)
+    own = dict(zip(classes, _own_words(classes), strict=True))
+    nameless = [
+        name
+        for name, words in own.items()
+        if COUNTER.fullmatch(words) or _WNID.fullmatch(words) or not any(map(str.isalpha, words))
+    ]
+    if nameless := [name for name in nameless if name not in given]:
+        raise InputError(
+            f"The class(es) {listed(nameless, 3)} have only numbers, which tell a model nothing. "
+            f"{_REMEDY}"
+        )
+    return Wording(prompts=tuple(prompts or DEFAULT_PROMPTS), words=own | given)

@@ -1,0 +1,95 @@
+"""Classes known by their names alone, and what the heads share that add a support set to that."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor
+
+from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, unit_length, widened
+
+_HELD_OUT_IMAGES = 2000  # more would cost time, and not change the choice
+_AT_ONCE = 1024  # validation images
+
+
+def text_logits(task: Task, images: Tensor) -> Tensor:
+    """(E, Q, D) of length 1 -> (E, Q, N)."""
+    assert task.text is not None
+    return task.text_scale * images @ task.text.mT
+
+
+def prediction_from(logits: Tensor, task: Task) -> Prediction:
+    """With MCM (Ming et al. 2022): the largest softmax of the logits, taken back to cosines."""
+    logits = widened(logits)
+    mcm = (logits / task.text_scale).softmax(2).amax(2)
+    prediction = Prediction.from_probabilities(logits.softmax(2))
+    return prediction.with_scores({"mcm": mcm, "max_logit": logits.amax(2)})
+
+
+def neutral_without_images(logits: Tensor, sizes: Tensor) -> Tensor:
+    """(E, Q, N). A class of size 0 gets the others' mean, so that only its name speaks for it."""
+    is_shown = sizes > 0
+    return logits.where(is_shown, (logits * is_shown).sum(2, keepdim=True) / is_shown.sum())
+
+
+class HeldOut(NamedTuple):
+    """A support set, and labelled images outside it."""
+
+    task: Task
+    images: Tensor  # ([1 or E], V, D)
+    labels: Tensor  # (V,)
+
+    def losses(self, candidates: Iterable[Tensor], weights: list[float]) -> Tensor:
+        """(candidates x weights, E), when such logits (E, V, N) are added to the text's.
+
+        On validation images it counts errors, as the methods' authors do. A support set has too
+        few of those, so there it is the log loss.
+        """
+        text = text_logits(self.task, self.images)
+        every = (text.add(logits, alpha=weight) for logits in candidates for weight in weights)
+        if self.task.validation:
+            return torch.stack([(x.argmax(2) != self.labels).sum(1) for x in every])
+        places = self.labels.expand(len(text), -1)[..., None]
+        return torch.stack([-x.log_softmax(2).gather(2, places).sum((1, 2)) for x in every])
+
+
+def held_out(task: Task) -> Iterator[HeldOut]:
+    """The validation images, or else one shot of every class at a time. Nothing at one shot."""
+    if task.validation:
+        blocks = unit_length(task.validation.features).split(_AT_ONCE, 1)
+        for images, labels in zip(blocks, task.validation.labels.split(_AT_ONCE), strict=True):
+            yield HeldOut(task, images, labels)
+        return
+    one_hot = task.one_hot
+    ranks = (one_hot.cumsum(0) * one_hot).sum(1)
+    has_company = one_hot @ one_hot.sum(0) > 1
+    for rank in range(1, min(int(ranks.max()), -(-_HELD_OUT_IMAGES // task.n_way)) + 1):
+        if (is_out := has_company & (ranks == rank)).any():
+            rest = replace(task, support=task.support[:, ~is_out], labels=task.labels[~is_out])
+            yield HeldOut(rest, task.support[:, is_out], task.labels[is_out])
+
+
+class ZeroShot(Head):
+    """Cosine to each class's text embedding (Radford et al. 2021). It ignores the support set."""
+
+    confidence_score: ClassVar[str] = "max_prob"
+    ood_score: ClassVar[str] = "mcm"
+    needs_text: ClassVar[bool] = True
+    needs_support: ClassVar[bool] = False
+    takes_any_support: ClassVar[bool] = True
+
+    def support_logits(self, task: Task) -> Callable[[Tensor], Tensor] | None:
+        """What the support set adds, as a function of images. All have length 1."""
+        return None
+
+    def fit(self, task: Task) -> Predictor:
+        task = replace(task, support=unit_length(task.support))
+        of_support = self.support_logits(task) if len(task.labels) else None
+
+        def predict(query: Tensor) -> Prediction:
+            images = unit_length(query)
+            logits = text_logits(task, images)
+            return prediction_from(logits + of_support(images) if of_support else logits, task)
+
+        return predict
