@@ -64,7 +64,7 @@ def test_the_form_of_the_files_does_not_matter(settings, tmp_path):
     (settings["id"] / "train" / "ant" / ".DS_Store").write_text("x")
     first, second = loaded(settings), loaded(settings, **arrays)
     for key in ("train", "test"):
-        assert first.facts[key]["fingerprint"] == second.facts[key]["fingerprint"]
+        assert getattr(first.record, key).fingerprint == getattr(second.record, key).fingerprint
 
 
 def test_labels_match_by_name_when_the_test_data_lack_a_class(settings):
@@ -74,7 +74,7 @@ def test_labels_match_by_name_when_the_test_data_lack_a_class(settings):
 
 def test_some_classes_against_the_others(settings):
     data = loaded(settings, id=f"{settings['id']}@ant,cat", ood=f"{settings['id']}@bee")
-    assert data.classes == ("ant", "cat")
+    assert data.record.train.classes == ["ant", "cat"]
     assert [len(x) for x in (data.train, data.test, *data.ood.values())] == [24, 8, 4]
 
 
@@ -82,7 +82,7 @@ def test_a_data_set_with_a_few_shot_split_keeps_every_class(settings, tmp_path):
     birds = ["001.Black_footed_Albatross", "002.Laysan_Albatross", "004.Groove_billed_Ani"]
     assert loaded(
         settings, id=write_splits(tmp_path / "cub", pictures(birds, 16))
-    ).classes == tuple(birds)
+    ).record.train.classes == list(birds)
 
 
 def test_enlarged_ood_images_are_no_sharper_than_the_training_images(settings):
@@ -114,15 +114,30 @@ def test_grey_images_and_opposite_backgrounds(settings, tmp_path):
         loaded(settings, ood={"source": ink, "invert": True}),
     )
     assert plain.train.shape[1] == 1 and torch.equal(plain.ood["ink"], 255 - inverted.ood["ink"])
-    assert not inverted.facts["cautions"]
+    assert not inverted.record.cautions
     upside_down = loaded(settings, test={"source": settings["id"], "invert": True})
-    assert "the test set has the opposite background" in upside_down.facts["cautions"][0]
+    assert "the test set has the opposite background" in upside_down.record.cautions[0]
     coloured = loaded(settings, pretrained=True).ood["ood"]
     assert torch.equal(coloured, loaded(settings).ood["ood"].expand(-1, 3, -1, -1))
     with pytest.raises(InputError, match=r"opposite background.*invert: true"):
         loaded(settings, ood=ink)
     results = train_networks(tmp_path / "out", settings, ood={"source": ink, "invert": False})
     assert "ink has the opposite background" in results.table("markdown")
+
+
+def test_inverting_some_images_excuses_no_others_background(settings, tmp_path):
+    inked = pictures("abcd", 16)
+    for images in inked.values():
+        images[:, 0] = 255
+    ink = write_splits(tmp_path / "ink", inked)
+    settings["id"] = {"source": ink, "classes": "a,b", "invert": True}
+    plain = {"source": ink, "classes": "c", "name": "plain"}
+    inverted = {"source": ink, "classes": "c", "invert": True}
+    for ood in [plain], [plain, inverted | {"classes": "d"}]:
+        with pytest.raises(InputError, match="plain has the opposite background"):
+            loaded(settings, ood=ood)
+    both = loaded(settings, ood=[plain, inverted])
+    assert both.record.cautions == ["plain has the opposite background"]
 
 
 def test_noise_is_in_units_of_the_pixel_range(settings):
@@ -171,7 +186,7 @@ def test_ood_training_data_are_never_ood_test_data(settings, tmp_path):
         with pytest.raises(InputError, match="OOD training data must be"):
             loaded(settings, ood=ood, outliers=outliers)
     data = loaded(settings, ood=f"{numbered}@0", outliers=f"{numbered}@1")
-    assert data.facts["outliers"]["rows"] == 12
+    assert data.record.outliers.rows == 12
 
 
 def test_a_few_test_images_among_the_training_images_are_left_out(settings, tmp_path):

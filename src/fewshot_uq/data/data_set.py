@@ -20,7 +20,6 @@ from fewshot_uq.data.screening import Screened, screen
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.probes import is_same_backbone
 from fewshot_uq.runtime.progress import log
-from fewshot_uq.runtime.stored import Facts
 
 # Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
 _IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
@@ -162,7 +161,7 @@ def ood_part(outside: Kind, inside: DataSet) -> Kind:
 
 
 def refuse_mixed_features(
-    stored: Iterable[DataSet], backbones: dict[str, tuple[int, Facts]] | None = None
+    stored: Iterable[DataSet], backbones: dict[str, tuple[int, dict[str, Any]]] | None = None
 ) -> None:
     """Features must come from one backbone. `backbones` are further (width, facts)."""
     makers = {d.label: (d.pool.items.shape[1], d.pool.facts) for d in stored} | (backbones or {})

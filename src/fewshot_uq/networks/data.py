@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from fewshot_uq.data.groups import rows_of_each
+from fewshot_uq.results.networks import DataSets
 from fewshot_uq.runtime.errors import InputError
 
 Draw = Callable[[int], Tensor]
@@ -31,16 +31,13 @@ class Data:
     """Inputs are uint8 images (n, C, S, S) or float vectors (n, D)."""
 
     title: str
-    classes: tuple[str, ...]
     train: Tensor
     train_labels: Tensor
     test: Tensor
     test_labels: Tensor
     ood: dict[str, Tensor]
     outliers: Outliers | None
-    facts: dict[
-        str, Any
-    ]  # on `train`, `test`, `ood`, `outliers`, any `shift`, and remarks as `cautions`
+    record: DataSets
     noise: float = 0.0
     spread: float | None = None  # of Gaussian classes
     clean_ood: frozenset[str] = frozenset()
@@ -65,10 +62,10 @@ class Data:
         groups = np.arange(len(labels)) if self.train_groups is None else self.train_groups
         order = np.random.PCG64(seed).random_raw(len(labels)).argsort()
         members = rows_of_each(groups)
-        sizes = np.bincount(labels, minlength=len(self.classes))
+        sizes = np.bincount(labels, minlength=len(self.record.train.classes))
         left = sizes.copy()
         is_held = np.zeros(len(labels), bool)
-        for label, name in enumerate(self.classes):
+        for label, name in enumerate(self.record.train.classes):
             wanted = max(round(validation_share * int(sizes[label])), 1)
             for row in order[labels[order] == label]:
                 if sizes[label] - left[label] >= wanted:

@@ -77,13 +77,12 @@ def record(out: Path, jobs: Sequence[Job]) -> None:
     with locked(out):
         asked = {job.key[:2]: job.row for job in jobs}
         earlier = stored.NetworkRecord.read(out / NETWORKS.record)
-        rows = [
-            _kept(row, asked.pop((row.data, row.method), None), jobs[0].row.setup, out)
-            for row in (earlier.rows if earlier else [])
-        ]
+        data, earlier_rows = (earlier.data, earlier.rows) if earlier else ({}, [])
+        setup = jobs[0].row.setup
+        rows = [_kept(x, asked.pop((x.data, x.method), None), setup, out) for x in earlier_rows]
         (out / SUMMARY_NAME).unlink(missing_ok=True)
         stored.NetworkRecord(
             config=stored.LastConfig(**jobs[0].config.model_dump(mode="json")),
-            data=(earlier.data if earlier else {}) | {j.data.title: j.data_sets for j in jobs},
+            data=data | {job.data.title: job.data.record for job in jobs},
             rows=[*filter(None, rows), *asked.values()],
         ).save(out, jobs[0].config)

@@ -1,6 +1,7 @@
 """Three Gaussian classes in the plane, after Malinin and Gales (2018)."""
 
 import math
+from functools import partial
 
 import numpy as np
 import torch
@@ -8,11 +9,13 @@ from torch import Tensor
 
 from fewshot_uq.networks.data import Data
 from fewshot_uq.networks.outliers import drawn_from
+from fewshot_uq.results.networks import DataSet, DataSets
 
 _RADIUS = 4.0  # from the origin to each class's centre
 _CLASS_SIZE, _GRID_SIDE = 1000, 120
 # In standard deviations from the nearest centre. Test points lie beyond every training outlier.
 _OUTLIERS, _OOD = (3.5, 6.0), (6.0, 8.0)
+_RING = "a ring round the classes, nearer than the far points"
 
 
 def _band(random: np.random.RandomState, centres: np.ndarray, near: float, far: float) -> Tensor:
@@ -33,27 +36,23 @@ def three_gaussians(spread: float) -> Data:
     reach = _RADIUS + _OOD[0] * spread
     axis = torch.linspace(-reach, reach, _GRID_SIDE)
 
-    def facts(name: str, points: Tensor) -> dict[str, object]:
-        return {"name": name, "rows": len(points), "fingerprint": "three-gaussians"}
-
-    classes = ("0", "1", "2")
+    described = partial(DataSet, rows=len(labels), fingerprint="three-gaussians")
+    classes = ["0", "1", "2"]
     return Data(
         title=f"Gaussians, spread {spread:g}",
-        classes=classes,
         train=train,
         train_labels=torch.tensor(labels),
         test=test,
         test_labels=torch.tensor(labels),
         ood={"far points": ood},
         outliers=lambda _: drawn_from(outliers),
-        facts={
-            "train": facts("Gaussian points", train)
-            | {"classes": list(classes), "commonest_share": 1 / 3},
-            "test": facts("Gaussian points", test) | {"classes": list(classes)},
-            "ood": {"far points": facts("far points", ood)},
-            "cautions": [],
-            "outliers": facts("a ring round the classes, nearer than the far points", outliers),
-        },
+        record=DataSets(
+            train=described(name="Gaussian points", classes=classes, commonest_share=1 / 3),
+            test=described(name="Gaussian points", classes=classes),
+            ood={"far points": described(name="far points", rows=len(ood))},
+            outliers=described(name=_RING, rows=len(outliers)),
+            cautions=[],
+        ),
         spread=spread,
         probes={
             "grid": torch.cartesian_prod(axis, axis).flip(1),

@@ -81,15 +81,11 @@ class Job:
         return self.method.build(architecture_of(self.config, self.data), class_sizes)
 
     @cached_property
-    def data_sets(self) -> stored.DataSets:
-        return stored.DataSets.model_validate(self.data.facts)
-
-    @cached_property
     def row(self) -> stored.Row:
         """What the folder records of it, and of the same method's other seeds."""
         config, head = self.config, self.method.head
         setting = partial(config.setting_of, self.spec)
-        outliers = self.data_sets.outliers if head.needs_outliers else None
+        outliers = self.data.record.outliers if head.needs_outliers else None
         return stored.Row(
             data=self.data.title,
             method=self.spec.label,
@@ -113,7 +109,7 @@ class Job:
             validation_share=config.validation_share,
             batch_size=config.batch_size,
             revision=TRAINING_REVISION,
-            data=self.data_sets.train.fingerprint,
+            data=self.data.record.train.fingerprint,
             outliers=outliers.fingerprint if outliers else None,
             pixel_range=list(self.data.pixel_range),
             noise=self.data.noise,
@@ -129,7 +125,7 @@ class Job:
         )
         if isinstance(method, OwnLossNetwork):
             training.method = f"<{type(method.head).__name__}>"  # never a published method's name
-            n_classes = len(self.data.classes)
+            n_classes = len(self.data.record.train.classes)
             halfway = method.probe(n_classes, method.annealing_epochs / 2)
             stages = (method.probe(n_classes, x) for x in range(method.annealing_epochs + 1))
             training.loss = stored.OwnLoss(
@@ -140,7 +136,7 @@ class Job:
         return training
 
     def _testing(self) -> stored.Testing:
-        data = self.data_sets
+        data = self.data.record
         return stored.Testing(
             revision=TESTING_REVISION,
             test=data.test.fingerprint,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from fewshot_uq.config.networks import ImageSource, NetworkConfig
+from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.data.data_set import DataSet, ood_part, refuse_overlap
 from fewshot_uq.data.giveaways import WIDE, refuse_other_scale
 from fewshot_uq.data.groups import rows_of_same_group
@@ -74,10 +74,11 @@ def has_opposite_background(train: Loaded, other: Loaded) -> bool:
 
 
 def refuse_opposite_background(train: Loaded, other: Loaded, config: NetworkConfig) -> None:
-    """Unless the config says whether to invert that source, as the Prior Networks paper's does."""
-    entries: list[ImageSource] = [*filter(None, [config.test or config.id]), *config.ood]
-    own = [entry for entry in entries if entry.source == other.source.source]
-    is_chosen = any("invert" in entry.model_fields_set for entry in own)
+    """Unless the config says whether to invert these images, here or in another OOD entry."""
+    source = other.source
+    same = [x for x in config.ood if x.source == source.source and x.classes == source.classes]
+    entries = [source, *(entry for entry in same if entry.data is source.data)]
+    is_chosen = any("invert" in entry.model_fields_set for entry in entries)
     if has_opposite_background(train, other) and not is_chosen:
         raise InputError(
             f"{other.label} has the opposite background to the training images, which would "

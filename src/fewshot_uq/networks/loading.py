@@ -1,7 +1,7 @@
 """Decoding a data set into one tensor, in the form of the training images."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from fewshot_uq.config.networks import ImageSource, NetworkConfig
 from fewshot_uq.data.data_set import DataSet
 from fewshot_uq.data.images import content_digest, decode
+from fewshot_uq.results import networks as stored
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.progress import progress_bar
 
@@ -19,6 +20,7 @@ from fewshot_uq.runtime.progress import progress_bar
 class Loaded(DataSet):
     """Its digests are those of `inputs`, so they do not depend on how the images were stored."""
 
+    source: ImageSource
     inputs: Tensor
 
     def take(self, rows: np.ndarray) -> Self:
@@ -29,14 +31,15 @@ class Loaded(DataSet):
         known = set(other.screened.digests)
         return super().is_also_in(other) | [digest in known for digest in self.screened.digests]
 
-    def facts(self) -> dict[str, Any]:
-        return self.description() | {
-            "fingerprint": self.screened.fingerprint,
-            "shape": list(self.inputs.shape[1:]),
-            "backbone": self.pool.facts.get("backbone"),
-            "inverted": getattr(self.source, "invert", False),
-            "resampling": getattr(self.source, "resampling", "bilinear"),
-        }
+    def record(self) -> stored.DataSet:
+        return stored.DataSet(
+            **self.description(),
+            fingerprint=self.screened.fingerprint,
+            shape=list(self.inputs.shape[1:]),
+            backbone=self.pool.facts.get("backbone"),
+            inverted=self.source.invert,
+            resampling=self.source.resampling,
+        )
 
     @property
     def background(self) -> float:
@@ -49,27 +52,17 @@ class ImageFormat:
     """How the training images look, and so how every other image is made to look."""
 
     size: int
-    sharpness: int  # no image keeps more pixels a side, or sharpness would give OOD images away
+    resolution: tuple[int, int]  # no image keeps more, or sharpness would give OOD images away
     is_grey: bool
-    mode: str  # of the result
-
-    @classmethod
-    def of(
-        cls, size: int, resolution: tuple[int, int], is_grey: bool, has_one_channel: bool
-    ) -> Self:
-        return cls(size, min(size, *resolution), is_grey, "L" if has_one_channel else "RGB")
-
-    @classmethod
-    def stored(cls, train: dict[str, Any]) -> Self:
-        """From a folder's facts on the training data."""
-        channels, size, _ = train["shape"]
-        return cls.of(size, train["resolution"], train["grey"], channels == 1)
+    channels: int  # of the result
 
     def pixels(self, image: Image.Image, invert: bool, resampling: str) -> np.ndarray:
         """(C, S, S): the central square."""
         kernel = Image.Resampling[resampling.upper()]
-        image = ImageOps.fit(image, (self.sharpness,) * 2, kernel).resize((self.size,) * 2, kernel)
-        image = image.convert("L" if self.is_grey else "RGB").convert(self.mode)
+        sharpness = min(self.size, *self.resolution)
+        image = ImageOps.fit(image, (sharpness,) * 2, kernel).resize((self.size,) * 2, kernel)
+        image = image.convert("L" if self.is_grey else "RGB")
+        image = image.convert("L" if self.channels == 1 else "RGB")
         values = np.asarray(ImageOps.invert(image) if invert else image)
         return np.atleast_3d(values).transpose(2, 0, 1)
 
@@ -82,7 +75,7 @@ def format_of(train: DataSet, config: NetworkConfig) -> ImageFormat | None:
         return None
     size = config.image_size or min(resolution)
     is_grey = train.screened.is_grey
-    return ImageFormat.of(size, resolution, is_grey, is_grey and not config.pretrained)
+    return ImageFormat(size, resolution, is_grey, 1 if is_grey and not config.pretrained else 3)
 
 
 def load(data: DataSet, form: ImageFormat | None) -> Loaded:
@@ -95,7 +88,7 @@ def load(data: DataSet, form: ImageFormat | None) -> Loaded:
         if source.invert or source.resampling != "bilinear":
             raise InputError(f"{source.label} holds features, which cannot be inverted or resized.")
         return Loaded(data.label, source, screened, torch.from_numpy(pool.items))
-    shape = (len(pool.items), len(form.mode), form.size, form.size)
+    shape = (len(pool.items), form.channels, form.size, form.size)
     try:
         pixels = np.empty(shape, np.uint8)
     except MemoryError:

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +24,7 @@ from fewshot_uq.networks import leaks
 from fewshot_uq.networks import outliers as synthetic
 from fewshot_uq.networks.data import Data, Outliers
 from fewshot_uq.networks.loading import ImageFormat, Loaded, format_of, load
+from fewshot_uq.results import networks as stored
 from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed
 from fewshot_uq.runtime.progress import log
 
@@ -61,27 +61,27 @@ def _test_labels(train: Loaded, test: Loaded) -> Tensor:
 
 def _synthetic_outliers(
     config: NetworkConfig, has_images: bool
-) -> tuple[Outliers | None, dict[str, Any] | None]:
+) -> tuple[Outliers | None, stored.DataSet | None]:
     kind = config.outliers and config.outliers.source.casefold().replace("_", "-")
     if kind == UNIFORM_NOISE:
-        return synthetic.uniform_noise, {"name": "uniform noise", "fingerprint": UNIFORM_NOISE}
+        return synthetic.uniform_noise, stored.DataSet(name="uniform noise", fingerprint=kind)
     if kind == FACTOR_ANALYSIS:
         name = f"samples of a factor model, spread times {config.inflation:g}"
-        facts = {"name": name, "fingerprint": f"{FACTOR_ANALYSIS} {config.inflation}"}
-        return partial(synthetic.factor_analysis, inflation=config.inflation), facts
+        record = stored.DataSet(name=name, fingerprint=f"{kind} {config.inflation}")
+        return partial(synthetic.factor_analysis, inflation=config.inflation), record
     if kind == TANH_FACTORS:
         if not has_images:
             raise InputError(f"{TANH_FACTORS} is for images. For features use {FACTOR_ANALYSIS}.")
         name = "samples of a factor model of random variance, through tanh"
-        return synthetic.tanh_factors, {"name": name, "fingerprint": TANH_FACTORS}
+        return synthetic.tanh_factors, stored.DataSet(name=name, fingerprint=kind)
     return None, None
 
 
-def _stored_outliers(outliers: Loaded, train: Loaded) -> tuple[Outliers, dict[str, Any]]:
-    name = outliers.label
+def _stored_outliers(outliers: Loaded, train: Loaded) -> tuple[Outliers, stored.DataSet]:
+    record = outliers.record()
     if leaks.has_opposite_background(train, outliers):
-        name += ", with the opposite background"
-    return lambda _: synthetic.drawn_from(outliers.inputs), outliers.facts() | {"name": name}
+        record.name += ", with the opposite background"
+    return lambda _: synthetic.drawn_from(outliers.inputs), record
 
 
 def _shifted(
@@ -94,15 +94,14 @@ def _shifted(
     return load(data, form)
 
 
-def _train_facts(train: Loaded, form: ImageFormat | None) -> dict[str, Any]:
-    sizes = train.pool.class_sizes
-    facts = train.facts()
-    facts["commonest_share"] = float(sizes.max() / sizes.sum())
+def _train_record(train: Loaded, form: ImageFormat | None) -> stored.DataSet:
+    record = train.record()
+    record.commonest_share = float(train.pool.class_sizes.max() / record.rows)
     if form:
-        facts["grey"] = form.is_grey
+        record.grey = form.is_grey
     if train.groups is not None:  # they decide which rows validate
-        facts["fingerprint"] += f"-{groups_digest(train.groups)}"
-    return facts
+        record.fingerprint += f"-{groups_digest(train.groups)}"
+    return record
 
 
 def load_data(config: NetworkConfig, needs_outliers: bool) -> list[Data]:
@@ -118,11 +117,11 @@ def load_data(config: NetworkConfig, needs_outliers: bool) -> list[Data]:
     form = format_of(opened, config)
     train, test, *ood = (load(data, form) for data in (opened, *tested))
     shifted = [_shifted(shift, tested[0], config, form) for shift in config.shift]
-    outliers, outlier_facts = _synthetic_outliers(config, form is not None)
+    outliers, outliers_record = _synthetic_outliers(config, form is not None)
     loaded = None
     if config.outliers and not outliers and needs_outliers:
         loaded = load(_open(config.outliers, config, "base"), form)
-        outliers, outlier_facts = _stored_outliers(loaded, train)
+        outliers, outliers_record = _stored_outliers(loaded, train)
     if form is None:
         test_apart = replace(test, label="the test data")  # its label may be the training data's
         refuse_mixed_features(filter(None, [train, test_apart, *ood, *shifted, loaded]))
@@ -135,18 +134,17 @@ def load_data(config: NetworkConfig, needs_outliers: bool) -> list[Data]:
     for other in test, *ood:
         leaks.refuse_opposite_background(train, other, config)
 
-    facts: dict[str, Any] = {
-        "train": _train_facts(train, form),
-        "test": test.facts(),
-        "ood": {outside.label: outside.facts() for outside in ood},
-        "outliers": outlier_facts,
-        "cautions": list(leaks.remarks(train, test, ood)),
-    }
+    record = stored.DataSets(
+        train=_train_record(train, form),
+        test=test.record(),
+        ood={outside.label: outside.record() for outside in ood},
+        outliers=outliers_record,
+        cautions=list(leaks.remarks(train, test, ood)),
+    )
     if shifted:
-        facts["shift"] = {x.label: x.facts() for x in shifted}
+        record.shift = {x.label: x.record() for x in shifted}
     data = Data(
         title=config.id.label,
-        classes=train.pool.classes,
         train=train.inputs,
         train_labels=torch.from_numpy(train.pool.labels),
         train_groups=train.groups,
@@ -154,7 +152,7 @@ def load_data(config: NetworkConfig, needs_outliers: bool) -> list[Data]:
         test_labels=_test_labels(train, test),
         ood={outside.label: outside.inputs for outside in ood},
         outliers=outliers,
-        facts=facts,
+        record=record,
         clean_ood=frozenset(source.label for source in config.ood if not source.noisy),
         pixel_range=config.pixel_range,
         shifted={x.label: (x.inputs, _test_labels(train, x)) for x in shifted},

@@ -90,7 +90,9 @@ class TrainedNetwork:
             kind = "images" if len(self._shape) > 1 else "features"
             raise InputError(f"This network was trained on {kind}, and takes nothing else.")
         if len(self._shape) > 1:
-            form = ImageFormat.stored(self._data.train.model_dump())
+            channels, size, _ = self._shape
+            assert self._data.train.resolution
+            form = ImageFormat(size, self._data.train.resolution, self._data.train.grey, channels)
             as_tested = self._data.test.inverted, self._data.test.resampling
             images = screen(unlabelled_images(rows)).pool.items
             return torch.from_numpy(np.stack([form.pixels(decode(x), *as_tested) for x in images]))

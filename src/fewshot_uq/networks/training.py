@@ -32,7 +32,9 @@ class JobTrainer(Trainer):
             limits=job.row.limits,
             seed=job.seed,
             device=device,
-            about=About(list(job.data.classes), list(job.data.train.shape[1:]), training.as_json()),
+            about=About(
+                job.data.record.train.classes, list(job.data.train.shape[1:]), training.as_json()
+            ),
         )
 
     @cached_property

@@ -164,7 +164,9 @@ class DataSet(BaseModel, extra="allow"):
     backbone: JsonValue = None  # that made its features
     inverted: bool = False
     resampling: str = "bilinear"
-    commonest_share: float = 0.0  # of the training data's classes
+    resolution: tuple[int, int] | None = None  # of the images as they were given
+    grey: bool = False  # of the training data alone, like the next
+    commonest_share: float = 0.0
 
 
 class DataSets(BaseModel, extra="allow"):
@@ -172,7 +174,7 @@ class DataSets(BaseModel, extra="allow"):
     test: DataSet
     ood: dict[str, DataSet]
     outliers: DataSet | None
-    cautions: list[str] = []
+    cautions: list[str] = []  # for captions: what the user chose, and what was left out
     shift: dict[str, DataSet] = {}
 
 

@@ -23,7 +23,7 @@ from fewshot_uq.runtime.outputs import (
     NETWORKS_FOLDER,
     NETWORKS_RECORD,
 )
-from fewshot_uq.runtime.stored import Facts, Stored
+from fewshot_uq.runtime.stored import Stored
 from fewshot_uq.training.history import Limits
 
 CONFIG_NAME, SUMMARY_NAME, CHECKPOINT_NAME = "config.yaml", "summary.csv", "checkpoint.pt"
@@ -117,7 +117,7 @@ def differences(stored: Any, asked: Any, what: str = "") -> Iterator[str]:
 
 
 def refuse_other_training(
-    earlier: Any, training: Facts, limits: Limits, title: str, folder: Path
+    earlier: Any, training: dict[str, Any], limits: Limits, title: str, folder: Path
 ) -> None:
     """Only training that would now be done the same way may be continued."""
     remedy = f"Choose another --out, or delete {folder}."

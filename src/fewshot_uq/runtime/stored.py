@@ -9,8 +9,6 @@ from pydantic import BaseModel
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import write_text
 
-Facts = dict[str, Any]
-
 
 def _plain(value: Any) -> Any:
     """With named tuples as mappings, so that the file explains itself."""
@@ -51,7 +49,7 @@ class Stored(BaseModel):
             raise InputError(f"{path} is damaged. {cls.remedy}") from error
         raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
 
-    def as_json(self) -> Facts:
+    def as_json(self) -> dict[str, Any]:
         return _plain(self)
 
     def write(self, path: Path) -> None:
