@@ -60,7 +60,7 @@ def test_the_most_exact_setting_wins(features, tmp_path):
 heads:
   - head: prototype
     scale: 1
-    per_setting: {3w: {scale: 2}, 2-shot: {scale: 3}, 3-way 4-shot: {scale: 4}, 9w1s: {scale: 5}}
+    per_setting: {3w: {scale: 2}, 2s: {scale: 3}, 3w4s: {scale: 4}, 9w1s: {scale: 5}}
 """)
     settings = features | {"shots": [1, 2, 4]}
     results = fewshot_uq.run(tmp_path / "c.yaml", **settings, out=tmp_path / "out")

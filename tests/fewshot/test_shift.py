@@ -21,7 +21,7 @@ from fewshot_uq.data.images import stored_image
         "shift: gaussian-noise:1,3, jpeg:2",
         "shift: [gaussian-noise:1,3, jpeg:2]",
         "shift:\n- Gaussian_Noise:3,1\n- jpeg: 2",
-        "shift: {noise: [1, 3], JPEG: 2}",
+        "shift: {gaussian-noise: [1, 3], JPEG: 2}",
     ],
 )
 def test_ways_to_write_it(text, tmp_path):
@@ -60,26 +60,28 @@ def test_features_are_cached_and_a_folder_repeats_its_run(
     cli, images, cache, tmp_path, monkeypatch
 ):
     settings, out = (
-        images | {"heads": "prototype,tim", "shift": ["noise:1,5", "jpeg:3"]},
+        images | {"heads": "prototype,tim", "shift": ["gaussian-noise:1,5", "jpeg:3"]},
         tmp_path / "a",
     )
     assert "Gaussian noise 5" in cli("run", **settings, out=out).out
     monkeypatch.setattr("fewshot_uq.data.corruptions.decode", None)
     again, results = fewshot_uq.run(out / "config.yaml"), fewshot_uq.load_results(out)
     assert again.per_episode().equals(results.per_episode())
-    cli("run", **settings | {"shift": "noise:1"}, out=out).refused("different experiment", "shift")
+    cli("run", **settings | {"shift": "gaussian-noise:1"}, out=out).refused(
+        "different experiment", "shift"
+    )
 
     figures = results.figures(figure="shift")
     assert list(figures) == ["shift-gaussian-noise-2w1s", "shift-jpeg-2w1s"]
     accuracy, *others = figures["shift-gaussian-noise-2w1s"].axes
-    means = results.to_dataframe(heads="prototype", metrics="accuracy", shift="noise")
+    means = results.to_dataframe(heads="prototype", metrics="accuracy", shift="gaussian-noise")
     assert list(means["shift"]) == ["", "gaussian-noise:1", "gaussian-noise:5"]
     assert list(accuracy.lines[0].get_ydata()) == list(means["mean"])
     assert [x.get_ylabel() for x in others] == ["Pooled ECE, %", "Entropy, %", "Shift AUROC, %"]
     assert "JPEG" not in results.table(shift="none")
     assert "JPEG 3" in results.table("html", metrics="shift_auroc")
     assert not results.differences().duplicated(["head", "metric", "ood", "shift"]).any()
-    cli("report", out, shift="blur").refused("no shift")
+    cli("report", out, shift="gaussian-blur").refused("no shift")
 
 
 def test_a_copy_of_the_data_stands_in_row_for_row(features):

@@ -79,7 +79,7 @@ def test_grey_images_get_noise_at_its_full_strength():
 
     sets = {"id": flat(9, 4), "test": flat(128, 2), "ood": flat(200, 2)}
     config = NetworkConfig.load(
-        None, sets | {"network": "mlp", "methods": "edl", "shift": "noise:2"}
+        None, sets | {"network": "mlp", "methods": "edl", "shift": "gaussian-noise:2"}
     )
     inputs, _ = load_data(config, False)[0].shifted["gaussian-noise:2"]
     assert inputs.float().std().item() == pytest.approx(0.12 * 255, rel=0.07)

@@ -17,7 +17,6 @@ CORRUPTIONS = {  # with their titles
     "contrast": "Contrast",
 }
 SEVERITIES = range(1, 6)
-_OTHER_NAMES = {"noise": "gaussian-noise", "blur": "gaussian-blur", "jpeg-compression": "jpeg"}
 
 
 class Corruption(Options):
@@ -33,11 +32,6 @@ class Corruption(Options):
         name, _, severity = label.partition(":")
         is_one = name in CORRUPTIONS and severity.isdecimal()
         return cls(corruption=name, severity=int(severity)) if is_one else None
-
-
-def _known(name: str) -> str | None:
-    name = re.sub(r"[-_ ]+", "-", name.strip().casefold())
-    return name if name in CORRUPTIONS else _OTHER_NAMES.get(name)
 
 
 def _as_text(item: Any) -> Any:
@@ -56,8 +50,9 @@ def _corruptions(text: str) -> list[Corruption] | None:
     found: list[Corruption] = []
     for number, part in enumerate(re.split(r",\s*(?=[^\W\d])", text.strip())):
         name, colon, listed = part.partition(":")
-        if not (known := _known(name)):
-            hint = did_you_mean(name, [*CORRUPTIONS, *_OTHER_NAMES])
+        known = re.sub(r"[-_ ]+", "-", name.strip().casefold())
+        if known not in CORRUPTIONS:
+            hint = did_you_mean(name, CORRUPTIONS)
             is_meant = number or re.fullmatch(r"[0-9, ]+", listed)
             if Path(text).exists() or not (is_meant or hint):
                 return None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Container
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
 from fewshot_uq.config.options import (
     LIST,
@@ -21,25 +21,15 @@ from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.plugins import absolute_reference, bound_options, code_name
 
 MOST_IN_A_SWEEP = 200
-_SETTING = re.compile(r"(?:0*([0-9]+)[-_ ]?w(?:ays?)?)?[-_ ]?(?:0*([0-9]+)[-_ ]?s(?:hots?)?)?")
 
 
-def _setting_key(given: Any) -> str:
-    """`5w1s`, also from `5-way 1-shot` and (5, 1); or `5w` or `1s` for all such settings."""
-    text = "{}w{}s".format(*given) if isinstance(given, tuple) and len(given) == 2 else str(given)
-    if not text or not (match := _SETTING.fullmatch(text.lower())):
-        raise ValueError(f"'{given}' is no setting. Write 5w1s, or 5w or 1s for several.")
-    return "".join(
-        f"{count}{unit}" for count, unit in zip(match.groups(), "ws", strict=True) if count
-    )
+def _checked_setting(key: str) -> str:
+    if not key or not re.fullmatch(r"([1-9][0-9]*w)?([1-9][0-9]*s)?", key):
+        raise ValueError(f"'{key}' is no setting. Write 5w1s, or 5w or 1s for several.")
+    return key
 
 
-def _by_setting(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    if len(found := {_setting_key(key): options for key, options in value.items()}) < len(value):
-        raise ValueError("a setting is given twice.")
-    return found
+_SettingKey = Annotated[str, AfterValidator(_checked_setting)]
 
 
 def several_values(value: Any) -> list[Any] | None:
@@ -63,8 +53,8 @@ def _short(reference: str) -> str:
 class HeadSpec(Options):
     head: Text
     name: Text | None = None  # in results; by default the head with the options given
-    options: dict[str, Any] = Field(default_factory=dict)
-    per_setting: Annotated[dict[str, dict[str, Any]] | None, BeforeValidator(_by_setting)] = None
+    options: dict[str, Annotated[Any, AfterValidator(_plain)]] = Field(default_factory=dict)
+    per_setting: dict[_SettingKey, dict[str, Any]] | None = None
     code: Annotated[Any, Field(exclude=True, repr=False)] = None  # set when given as an object
 
     @classmethod
@@ -83,11 +73,6 @@ class HeadSpec(Options):
                 value | {"options": own | value["options"]} if "options" in value else own | value
             )
         return gather_options(value, cls.model_fields)
-
-    @field_validator("options")
-    @classmethod
-    def _with_plain_values(cls, options: dict[str, Any]) -> dict[str, Any]:
-        return {name: _plain(value) for name, value in options.items()}
 
     def absolute(self) -> Self:
         """With its path, if it has one, absolute."""
