@@ -26,9 +26,6 @@ _COLOURS = np.array([[0, 0, 0], [255, 255, 255], [250, 30, 120]], np.uint8)
 class _Pooled(nn.Module):
     """From RGB pixels to one vector an image. Fingerprints hold this class's name."""
 
-    lacks_class_token = is_bgr = False
-    patch_size = 0  # of a model that would shuffle its patches
-
     def __init__(self, model: Any, has_trained_pooler: bool, is_bgr: bool) -> None:
         super().__init__()
         self.model = model
@@ -41,6 +38,7 @@ class _Pooled(nn.Module):
         self.lacks_class_token = not any(
             _CLASS_TOKEN.search(x) for x, _ in model.named_parameters()
         )
+        self.patch_size = 0  # of a model that would shuffle its patches
         if model.config.model_type == "vit_mae":
             model.config.mask_ratio = 0.0
             self.patch_size = model.config.patch_size

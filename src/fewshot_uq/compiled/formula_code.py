@@ -154,10 +154,10 @@ class _Writer:
             for value, cell in running.items():
                 term = self._read(value.inputs[0], known)
                 b.store(self.do(value.operation, b.load(cell), term), cell)
-            for n, value in enumerate(formula.by_class if one is self.passes[-1] else ()):
-                self._output(
-                    self._read(value, known), len(formula.by_row) + n * formula.n_way, True
-                )
+            if one is self.passes[-1]:
+                for n, value in enumerate(formula.by_class):
+                    first = len(formula.by_row) + n * formula.n_way
+                    self._output(self._read(value, known), first, True)
         self.by_row |= {value: b.load(cell) for value, cell in running.items()}
 
     def write(self) -> None:

@@ -25,10 +25,10 @@ def plan_passes(formula: Formula) -> list[Pass]:
         new = in_order([x.inputs[0] for x in reductions] if n < last else outputs, known)
         before, inside = ([x for x in new if x.by_class == by_class] for by_class in (False, True))
         starts = range(0, max(1, len(inside)), _LONGEST_LOOP)
-        passes += [
-            Pass(before * (i == 0), inside[i : i + _LONGEST_LOOP], reductions * (i == starts[-1]))
-            for i in starts
-        ]
+        loops = [Pass([], inside[i : i + _LONGEST_LOOP], []) for i in starts]
+        loops[0].before.extend(before)
+        loops[-1].reductions.extend(reductions)
+        passes += loops
         known.update(new, reductions)
     return passes
 
@@ -38,7 +38,9 @@ def kept_values(formula: Formula, passes: list[Pass]) -> dict[Value, int]:
     kept: dict[Value, int] = {}
     for one in passes:
         read = [x for value in one.inside + one.reductions for x in value.inputs]
-        for x in [*read, *formula.by_class] if one is passes[-1] else read:
+        if one is passes[-1]:
+            read += formula.by_class
+        for x in read:
             if x.by_class and x.inputs and x not in one.inside:
                 kept.setdefault(x, len(kept))
     return kept

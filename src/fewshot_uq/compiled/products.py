@@ -99,9 +99,10 @@ def _inner_products(few: np.ndarray, many: np.ndarray, is_symmetric: bool) -> np
     out = np.empty((len(few), few.shape[1], many.shape[1]), few.dtype)
     for e in range(len(few)):
         multiply_rows(few[e], many[e], out[e], is_symmetric)
-        for k in range(few.shape[1] if is_symmetric else 0):
-            for i in range(k):
-                out[e, k, i] = out[e, i, k]
+        if is_symmetric:
+            for k in range(few.shape[1]):
+                for i in range(k):
+                    out[e, k, i] = out[e, i, k]
     return out
 
 

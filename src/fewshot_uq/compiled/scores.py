@@ -32,6 +32,5 @@ def entropies(alpha: Tensor) -> tuple[Tensor, ...]:
         return tuple(measure(alpha) for measure in _MEASURES)
     formula, numbers = _compiled_measures(alpha.shape[-1])
     no_labels = np.zeros(alpha.shape[1])
-    return torch.from_numpy(apply_formula(formula, as_array(alpha.mT), no_labels, numbers)).unbind(
-        1
-    )
+    measured = apply_formula(formula, as_array(alpha.mT), no_labels, numbers)
+    return torch.from_numpy(measured).unbind(1)

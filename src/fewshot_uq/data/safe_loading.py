@@ -72,8 +72,9 @@ class _Inert(dict[Any, Any]):
         return _Inert()
 
     def __setstate__(self, state: Any) -> None:
-        for part in ("_parameters", "_buffers", "_modules") if isinstance(state, dict) else ():
-            self.update(state.get(part) or {})  # a whole module, as its state dict
+        if isinstance(state, dict):  # a whole module becomes its state dict
+            for part in ("_parameters", "_buffers", "_modules"):
+                self.update(state.get(part) or {})
 
     def append(self, item: Any) -> None:
         pass

@@ -1,53 +1,5 @@
 """Losses and uncertainty measures: differentiable torch functions for any training loop."""
 
-from fewshot_uq.dirichlet.losses import (
-    OOD_LABEL,
-    edl_loss,
-    iedl_loss,
-    kl_pn_loss,
-    kl_regularizer,
-    postnet_loss,
-    redl_loss,
-    rkl_pn_loss,
-)
-from fewshot_uq.dirichlet.measures import (
-    alpha0,
-    belief,
-    categorical_entropy,
-    differential_entropy,
-    ensemble_mutual_information,
-    entropy,
-    expected_entropy,
-    fisher_log_determinant,
-    kl_divergence,
-    max_alpha,
-    max_prob,
-    mean_probabilities,
-    mutual_information,
-    vacuity,
-)
+import lazy_loader
 
-__all__ = [
-    "OOD_LABEL",
-    "alpha0",
-    "belief",
-    "categorical_entropy",
-    "differential_entropy",
-    "edl_loss",
-    "ensemble_mutual_information",
-    "entropy",
-    "expected_entropy",
-    "fisher_log_determinant",
-    "iedl_loss",
-    "kl_divergence",
-    "kl_pn_loss",
-    "kl_regularizer",
-    "max_alpha",
-    "max_prob",
-    "mean_probabilities",
-    "mutual_information",
-    "postnet_loss",
-    "redl_loss",
-    "rkl_pn_loss",
-    "vacuity",
-]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -27,8 +27,8 @@ def refuse_other_experiment(folder: Path, differences: Iterable[str]) -> None:
 @contextmanager
 def claimed(
     folder: Path, provenance: Provenance, config: Options, unchanged: Collection[Cell] = ()
-) -> Iterator[Provenance]:
-    """Record a run in the folder, and give the folder's whole record. Summarise it at the end.
+) -> Iterator[None]:
+    """Record a run in the folder, and summarise the folder at the end.
 
     The plug-ins of `unchanged` cells have been shown to give what is stored, whatever they sign.
     """
@@ -44,7 +44,7 @@ def claimed(
             whole = stored.merged(provenance)
         whole.save(folder, config)
     try:
-        yield whole
+        yield
     except OSError:
         raise  # the same command can succeed later
     except Exception:

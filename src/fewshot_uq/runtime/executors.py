@@ -3,7 +3,6 @@
 import functools
 import os
 import sys
-from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
@@ -14,7 +13,7 @@ import torch
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError, first_line, import_extra
 from fewshot_uq.runtime.plugins import MODULE_PREFIX
-from fewshot_uq.runtime.threads import ordered_map
+from fewshot_uq.runtime.threads import ordered_map, run_ahead
 
 Job = TypeVar("Job", contravariant=True)
 Result = TypeVar("Result", covariant=True)
@@ -130,14 +129,9 @@ class RayExecutor(Executor):
         )(_do_on_worker)
         shared = [self.ray.put(work)]  # in a list, so that Ray does not unpickle it for every job
         ahead = 4 * int(self.ray.cluster_resources().get(resource, 1))
-        pending: deque[Any] = deque()
+        started = (remote.remote(shared, device, job) for job in jobs)
         try:
-            for job in jobs:
-                pending.append(remote.remote(shared, device, job))
-                if len(pending) >= ahead:
-                    yield self.ray.get(pending.popleft())
-            while pending:
-                yield self.ray.get(pending.popleft())
+            yield from map(self.ray.get, run_ahead(started, ahead))
         except InputError as error:
             raise getattr(error, "cause", error) from None  # without the worker's traceback
 

@@ -34,6 +34,17 @@ def seeded_alone(seed: int = 0) -> Iterator[None]:
             np.random.set_state(numpy)  # noqa: NPY002
 
 
+def run_ahead(started: Iterable[Job], count: int) -> Iterator[Job]:
+    """The same jobs, each once `count` have been started, if there are so many left."""
+    pending: deque[Job] = deque()
+    for job in started:
+        pending.append(job)
+        if len(pending) >= count:
+            yield pending.popleft()
+    while pending:
+        yield pending.popleft()
+
+
 def ordered_map(
     function: Callable[[Job], Result],
     jobs: Iterable[Job],
@@ -42,14 +53,9 @@ def ordered_map(
 ) -> Generator[Result, None, None]:
     """Like `Executor.map`, but holds two jobs a thread at most, so memory stays flat."""
     executor = ThreadPoolExecutor(threads, initializer=prepare_thread)
-    pending: deque[Future[Result]] = deque()
+    started = (executor.submit(function, job) for job in jobs)
     try:
-        for job in jobs:
-            pending.append(executor.submit(function, job))
-            if len(pending) >= 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from map(Future.result, run_ahead(started, 2 * threads))
     finally:
         executor.shutdown(cancel_futures=True)
 

@@ -26,6 +26,10 @@ class Conditioned(NamedTuple):
     gain: Tensor  # (E, 1, 1)
 
 
+def _mean_squared_norm(rows: Tensor) -> Tensor:
+    return rows.square().sum(2, keepdim=True).mean(1, keepdim=True)
+
+
 class Span:
     """The support sets of E episodes. Heads that share a `Span` share its matrices."""
 
@@ -59,19 +63,12 @@ class Span:
         if not (is_odd := is_offset | (self.squared_norm < 1.99)).any():
             return None
         mean = self.features.mean(1, keepdim=True)
-        variance = (self.features - mean).square().sum(2, keepdim=True).mean(1, keepdim=True)
+        variance = _mean_squared_norm(self.features - mean)
         is_odd = is_odd[:, None, None] & (variance > 0)
         kept = (_LARGEST_OFFSET * variance / mean.square().sum(2, keepdim=True)).sqrt().clamp_max(1)
         shift = (mean * (1 - kept)).where(is_odd, 0)
         rows = self.features - shift
-        gain = (
-            rows.square()
-            .sum(2, keepdim=True)
-            .mean(1, keepdim=True)
-            .rsqrt()
-            .clamp_min(1)
-            .where(is_odd, 1)
-        )
+        gain = _mean_squared_norm(rows).rsqrt().clamp_min(1).where(is_odd, 1)
         return Conditioned(Span(rows * gain), shift, gain)
 
     @property

@@ -69,9 +69,8 @@ def _solve(
             return False
         if remaining <= rules.tolerance**2 * linear.dot(line.gradient, line.gradient):
             linear.add_scaled(line.logits, 0.0, line.logits, logits)
-            linear.multiply(
-                inverse, logits, movable
-            )  # B G A, which the penalty turns into a gradient
+            # B G A, which the penalty turns into a gradient.
+            linear.multiply(inverse, logits, movable)
             if remaining <= (rules.span_tolerance * penalty) ** 2 * linear.dot(movable, movable):
                 return True
         if count:

@@ -167,13 +167,14 @@ def weights_within(
     first, some = suspect[0], np.empty((len(vector), TILE), features.dtype)
     for n in range(episodes):
         e = suspect[0] = (first + n) % episodes
-        for _ in range(-(-width // TILE) if width >= TILE else 0):
-            combine_tile(vector, e * size, features[e], min(suspect[1], width - TILE), some, 0)
-            if _count_beyond(some, tolerance):
-                return False
-            suspect[1] = suspect[1] + TILE if suspect[1] + TILE < width else 0
-        if _count_beyond(_biases(vector, e, size), tolerance):
+        if width >= TILE:
+            for _ in range(-(-width // TILE)):
+                combine_tile(vector, e * size, features[e], min(suspect[1], width - TILE), some, 0)
+                if _count_beyond(some, tolerance):
+                    return False
+                suspect[1] = suspect[1] + TILE if suspect[1] + TILE < width else 0
+        elif _count_beyond(_weights(features, vector, e), tolerance):
             return False
-        if width < TILE and _count_beyond(_weights(features, vector, e), tolerance):
+        if _count_beyond(_biases(vector, e, size), tolerance):
             return False
     return True

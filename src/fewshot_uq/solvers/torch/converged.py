@@ -23,6 +23,10 @@ def fit_episodes(problem: Problem, penalties: Tensor, rules: Convergence) -> tup
     """Coefficients (E, N, M), and which converged."""
     inverses, shifts, n_way = problem.span.inverse, problem.span.shift, problem.n_way
     episodes, size, _ = inverses.shape
+
+    def times_inverse(flat: Tensor) -> Tensor:
+        return inner_products(flat.to(inverses.dtype).view(episodes, size, n_way).mT, inverses)
+
     runs = Runs(problem, episodes, 1, rules.history)
     runs.kl_weight = rules.kl_weight
     active, converged = ~runs.has_failed, runs.has_failed.clone()
@@ -33,20 +37,14 @@ def fit_episodes(problem: Problem, penalties: Tensor, rules: Convergence) -> tup
         residual = (d_logits + penalties[:, None] * runs.coefficients).to(inverses.dtype)
         logits = residual
         for _ in range(2):  # coefficients B G B residual, where G B = 1 - shift B
-            coefficients = inner_products(
-                logits.view(episodes, size, n_way).mT, inverses
-            ).mT.flatten(1)
+            coefficients = times_inverse(logits).mT.flatten(1)
             logits = (logits - shifts[:, None] * coefficients).to(inverses.dtype)
         remaining = (residual * logits).sum(1, dtype=zero.dtype)
         runs.has_failed |= active & ~(point[VALUE] + remaining).isfinite()
         active &= ~runs.has_failed
-        movable = inner_products(
-            runs.logits.to(inverses.dtype).view(episodes, size, n_way).mT, inverses
-        )
+        movable = times_inverse(runs.logits).square().sum((1, 2))
         is_small = remaining <= rules.tolerance**2 * d_logits.square().sum(1)
-        is_small &= remaining <= (rules.span_tolerance * penalties) ** 2 * movable.square().sum(
-            (1, 2)
-        )
+        is_small &= remaining <= (rules.span_tolerance * penalties) ** 2 * movable
         converged |= active & is_small
         active &= ~converged
         if not active.any():

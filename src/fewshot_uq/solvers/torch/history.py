@@ -28,15 +28,13 @@ class History:
     def remember(self, step: Tensor, change: Tensor, by_logit: Tensor, is_kept: Tensor) -> None:
         """Add a move and the gradient's change, as a vector and by logit, where `is_kept`."""
         slot, spare = self.count % self.capacity, 2 * self.capacity
+        y_slot = (slot + self.capacity).where(is_kept, spare)
         self.vectors[:, self.problem, slot.where(is_kept, spare)] = step.transpose(0, 1)
-        self.vectors[:, self.problem, (slot + self.capacity).where(is_kept, spare)] = (
-            change.transpose(0, 1)
-        )
+        self.vectors[:, self.problem, y_slot] = change.transpose(0, 1)
         self.vectors[:, :, spare] = 0
         products = self._products(by_logit)
         self.with_y[self.problem, :, slot.where(is_kept, self.capacity)] = products
-        row = (slot + self.capacity).where(is_kept, spare)
-        self.with_y[self.problem, row] = products[:, self.capacity :]
+        self.with_y[self.problem, y_slot] = products[:, self.capacity :]
         self.count += is_kept
 
     def direction(self, by_logit: Tensor, gradient: Tensor) -> Tensor:
