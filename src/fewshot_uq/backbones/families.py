@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from fewshot_uq.backbones.checkpoint import fill, find_prefix, read_tensors, weight_names
-from fewshot_uq.backbones.fewshot_networks import FEWSHOT_NETWORKS
+from fewshot_uq.backbones.fewshot_networks import FEWSHOT_NETWORKS, Conv4, InnerLoop, MetaLearned
 from fewshot_uq.backbones.model import Model
 from fewshot_uq.backbones.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from fewshot_uq.config.backbone import BackboneSpec
@@ -25,6 +25,7 @@ _COLOURS = {  # mean and standard deviation
         tuple(x / 255 for x in (120.39586422, 115.59361427, 104.54012653)),
         tuple(x / 255 for x in (70.68188272, 68.27635443, 72.54505529)),
     ),
+    "0 to 255": ((0.0,) * 3, (1 / 255,) * 3),
     "CIFAR-10": (
         tuple(x / 255 for x in (125.3, 123.0, 113.9)),
         tuple(x / 255 for x in (63.0, 62.1, 66.7)),
@@ -43,7 +44,7 @@ class Input(NamedTuple):
     def __str__(self) -> str:
         before = f"{self.resized} x {self.resized}" if self.squash else f"{self.resized} px"
         crop = f"cropped from {before}" if self.resized else "uncropped"
-        return f"{self.size} px, {crop}, {self.colours}'s mean and deviation"
+        return f"{self.size} px, {crop}, normalised as {self.colours}"
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Family:
     input: Input
     renamed: dict[str, str] = field(default_factory=dict)  # inside a block
     options: dict[str, Any] = field(default_factory=dict)  # of the network
+    is_meta_learned: bool = False
 
     def name_of(self, ours: str) -> str:
         if not (match := re.fullmatch(r"blocks\.([0-9])\.(.*)", ours)):
@@ -94,6 +96,15 @@ FAMILIES = [
         "metaoptnet", "conv4", "encoder.{i}.block.", r"embedding\.", _MINI, options={"bias": False}
     ),
     Family("libfewshot", "conv4", "layer{n}.", _LIBFEWSHOT_MARK, _LIBFEWSHOT),
+    Family(
+        "learn2learn",
+        "conv4",
+        "{i}.",
+        r".*\.normalize\.",
+        Input("0 to 255"),
+        renamed={"^0": "conv", "^1": "normalize"},
+        is_meta_learned=True,
+    ),
     Family("rfs", "resnet12", "layer{n}.0.", r"model\.(module\.)?classifier\.", _MINI, _DOWNSAMPLE),
     Family(
         "feat", "resnet12", "layer{n}.0.", _FEAT_MARK, Input("mini-ImageNet", 84, 92), _DOWNSAMPLE
@@ -138,6 +149,7 @@ FAMILIES = [
     ),
 ]
 _SECOND_NAME = re.compile(r"trunk\.[0-9]\.trunk\.")  # CloserLookFewShot stores each tensor twice
+_FEWEST_BATCHES = 50  # until running statistics have forgotten their first values
 
 
 def _prefixes(
@@ -180,6 +192,31 @@ def _recognised(spec: BackboneSpec, tensors: dict[str, Tensor], path: Path) -> t
     return known[marked[0]], prefixes[marked[0]]
 
 
+def _as_start(body: Conv4, tensors: dict[str, Tensor], prefix: str, path: Path) -> MetaLearned:
+    """With the file's classifier. It does not hold its inner loop, which is the examples'."""
+    counts = [x for name, x in tensors.items() if name.endswith("num_batches_tracked")]
+    if any(count < _FEWEST_BATCHES for count in counts):  # its clones kept them, or no one did
+        for block in body.blocks:
+            block[1].reset_running_stats()
+    outside = (name for name in tensors if not name.startswith(prefix))
+    found = [name for name in outside if name.endswith("weight") and tensors[name].ndim == 2]
+    if len(found) > 1:
+        raise InputError(f"{path} has several classifiers: {listed(found, 3)}. Save one model.")
+    if found:
+        weight = tensors[found[0]]
+        bias = tensors.get(found[0].removesuffix("weight") + "bias", torch.zeros(len(weight)))
+        inner = InnerLoop(steps=1, rate=0.5)
+    else:  # ANIL's examples keep the classifier apart
+        weight = torch.zeros(1, 25 * body.blocks[-1][0].out_channels)
+        bias = torch.zeros(1)
+        inner = InnerLoop(steps=5, rate=0.1, anil=True)
+    start = MetaLearned(body, weight.shape[1], len(weight), inner)
+    start.classifier.load_state_dict({"weight": weight, "bias": bias})
+    about = "its classifier" if found else "a classifier of zeros"
+    log.info("%s: maml starts from %s, with %s unless set.", path.name, about, inner)
+    return start
+
+
 def from_family(spec: BackboneSpec) -> Model:
     if (path := spec.checkpoint) is None:
         raise InputError(
@@ -202,7 +239,7 @@ def from_family(spec: BackboneSpec) -> Model:
     log.info("%s: taken as %s's %s: %s.", path.name, family.name, family.network, about)
     mean, std = _COLOURS[given.colours]
     return Model(
-        network,
+        _as_start(network, tensors, prefix, path) if family.is_meta_learned else network,
         image_size=given.size,
         mean=mean,
         std=std,

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, max_pool2d
+
+from fewshot_uq.config.pretraining import CROSS_ENTROPY
 
 Pooling = Literal["average", "max", "flatten"]
 
@@ -137,6 +139,26 @@ class WideResNet(_Pooling):
 
     def forward(self, images: Tensor) -> Tensor:
         return _vectors(self.bn1(self.blocks(self.conv1(images))).relu(), self.pooling)
+
+
+class InnerLoop(NamedTuple):
+    steps: int
+    rate: float
+    anil: bool = False
+    loss: str = CROSS_ENTROPY
+
+
+class MetaLearned(nn.Module):
+    """MAML's start. It gives the body's features. A classifier of one row serves every class."""
+
+    def __init__(self, body: nn.Module, width: int, rows: int, inner: InnerLoop) -> None:
+        super().__init__()
+        self.body = body
+        self.classifier = nn.Linear(width, rows)
+        self.inner = inner
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.body(images)
 
 
 FEWSHOT_NETWORKS: dict[str, Any] = {"conv4": Conv4, "resnet12": ResNet12, "wrn28_10": WideResNet}

@@ -13,8 +13,9 @@ from pydantic import BaseModel, Field
 from torch import nn
 
 from fewshot_uq.backbones.architectures import Architecture
+from fewshot_uq.backbones.fewshot_networks import InnerLoop, MetaLearned
 from fewshot_uq.backbones.model import Model
-from fewshot_uq.config.pretraining import PretrainConfig
+from fewshot_uq.config.pretraining import MAML, PretrainConfig
 from fewshot_uq.data.data_set import origin_of
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.data.splits import readable_name
@@ -52,6 +53,15 @@ class Recipe(BaseModel, extra="forbid"):
     queries: int | None = None
     episodes: int | None = None
     sampler: str | None = None
+    meta_batch: int | None = None
+    inner_steps: int | None = None
+    inner_rate: float | None = None
+    inner_loss: str | None = None
+    inner_code: str | None = None  # a digest, if the loss is the user's
+    first_order: bool | None = None
+    anil: bool | None = None
+    shared_classifier: bool | None = None
+    statistics: str | None = None
     revision: int
     data: str  # fingerprints
     validation_data: str
@@ -102,6 +112,16 @@ class BackboneRecord(Stored):
 
     def architecture(self, side: int) -> Architecture:
         return Architecture(self.network, (3, side, side), widths=self.widths)
+
+    def body(self, side: int) -> tuple[nn.Module, int]:
+        """The untrained network that the folder has weights for, and its features' width."""
+        body, width = self.architecture(side).body()
+        recipe: Any = self.recipe
+        if recipe.objective != MAML:
+            return body, width
+        inner = InnerLoop(recipe.inner_steps, recipe.inner_rate, recipe.anil, recipe.inner_loss)
+        rows = 1 if recipe.shared_classifier else recipe.ways
+        return MetaLearned(body, width, rows, inner), width
 
 
 def _short(digests: list[bytes]) -> np.ndarray:
@@ -171,7 +191,7 @@ def from_pretraining(folder: Path) -> Model:
             raise InputError(
                 f"{folder / name} is missing or changed. Restore it, or repeat pretrain."
             )
-    body, _ = record.architecture(record.image_size).body()
+    body, _ = record.body(record.image_size)
     body.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS_NAME))
     classes = [*record.classes, *record.validation_classes]
     seen = _Seen(classes, np.load(folder / IMAGES_NAME), _origins(folder))

@@ -1,6 +1,6 @@
 """Everything that describes the pretraining of a backbone."""
 
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
@@ -19,10 +19,15 @@ from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import Epochs
 
 NETWORK, CLASSIFYING, EPISODIC, TRAINING = "network", "classification", "episodic", "training"
-KEYS_OF_OBJECTIVE = {
+MAML, CROSS_ENTROPY = "maml", "cross-entropy"
+_OF_EPISODES = {"ways", "shots", "queries", "episodes", "sampler"}
+_OF_INNER_LOOP = {"inner_steps", "inner_rate", "inner_loss", "first_order", "anil", "statistics"}
+_KEYS_OF_OBJECTIVE = {
     CLASSIFYING: {"batch_size", "rotation", "label_smoothing"},
-    EPISODIC: {"ways", "shots", "queries", "episodes", "sampler"},
+    EPISODIC: _OF_EPISODES,
+    MAML: _OF_EPISODES | _OF_INNER_LOOP | {"meta_batch", "shared_classifier"},
 }
+_MAML_DEFAULTS = {"ways": 5, "shots": 1, "optimizer": "adam", "weight_decay": 0.0}
 
 _Several = Annotated[tuple[PositiveInt, ...], LIST]
 _Two = Annotated[int, Field(ge=2)]
@@ -40,7 +45,7 @@ class PretrainConfig(CommandConfig):
     train_size: ImageSize | None = option("a smaller size to train at", None, "PX", NETWORK)
     crop: Crop = option(CROP, "none", "SHARE", NETWORK)
 
-    objective: Literal["classification", "episodic"] = option(
+    objective: Literal["classification", "episodic", "maml"] = option(
         "what is learnt", CLASSIFYING, group=TRAINING
     )
     epochs: PositiveInt = option("at most", 100, "COUNT", TRAINING)
@@ -73,16 +78,40 @@ class PretrainConfig(CommandConfig):
     episodes: PositiveInt = option("an epoch", 100, "COUNT", EPISODIC)
     sampler: Literal["standard", "learn2learn"] = option("draws them", "standard", group=EPISODIC)
 
+    meta_batch: PositiveInt = option("episodes a step, in each process", 4, "COUNT", MAML)
+    inner_steps: PositiveInt = option("on a support set", 5, "COUNT", MAML)
+    inner_rate: PositiveFloat = option("their learning rate", 0.01, "RATE", MAML)
+    inner_loss: str = option("or an evidential head's", CROSS_ENTROPY, "LOSS", MAML)
+    first_order: bool = option("leave out second derivatives", False, group=MAML)
+    anil: bool = option("adapt only the classifier", False, group=MAML)
+    shared_classifier: bool = option("one start for all classes, so any ways", False, group=MAML)
+    statistics: Literal["support", "queries"] = option(
+        "what batch norm takes for the queries", "support", group=MAML
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_defaults_of_objective(cls, values: Any) -> Any:
+        is_maml = isinstance(values, dict) and values.get("objective") == MAML
+        return _MAML_DEFAULTS | values if is_maml else values
+
+    @property
+    def unused_keys(self) -> dict[str, str]:
+        """Those of other objectives, each with one that takes it."""
+        own = _KEYS_OF_OBJECTIVE[self.objective]
+        return {k: name for name, keys in reversed(_KEYS_OF_OBJECTIVE.items()) for k in keys - own}
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         if self.network in OWN_NETWORKS and self.network not in BACKBONE_NETWORKS:
             raise ValueError(f"{self.network} is for whole networks. Try conv4.")
-        for objective, keys in KEYS_OF_OBJECTIVE.items():
-            if objective == self.objective:
-                continue
-            for key in keys:
-                if getattr(self, key) != type(self).model_fields[key].default:
-                    raise ValueError(f"'{key}' is for the objective {objective}.")
+        for key, objective in self.unused_keys.items():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"'{key}' is for the objective {objective}.")
+        if self.objective == MAML and self.network not in BACKBONE_NETWORKS:
+            raise ValueError(f"maml takes one of these networks: {', '.join(BACKBONE_NETWORKS)}.")
+        if self.objective == MAML and self.train_size:
+            raise ValueError("maml learns a start for one size. Use --image-size.")
         if self.id.is_held_out or (self.val and self.val.is_held_out):
             raise ValueError("held-out needs a run's episodes. List classes: SET@a,b,c.")
         return self

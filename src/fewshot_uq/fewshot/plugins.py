@@ -11,6 +11,7 @@ from fewshot_uq.fewshot.calibration import stored_steps
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.fitting import Fitting, Purpose
 from fewshot_uq.fewshot.stream import PIECE, Batch, finished_pieces, joined_by_batch
+from fewshot_uq.methods.adaptation import AdaptingHead
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import code_digest, is_built_in
 from fewshot_uq.methods.trial import TriedHeads
@@ -33,12 +34,14 @@ _SIGNED_EPISODES = 5 * GROUP
 _SMOOTH = ("nll", "brier")  # no tie that rounding breaks can move these, so they count tenfold
 
 
-def _of_loss(head: EvidentialHead, setting: Setting, solver: Solver) -> Signature:
+def _of_loss(
+    head: EvidentialHead, setting: Setting, solver: Solver, kl_weights: Sequence[float]
+) -> Signature:
     objective = head.objective(setting.n_way, setting.n_shot)
     blocks = probe_blocks(objective, setting.n_way)
     values: list[float] = []
     with seeded_alone():
-        for kl_weight in solver.kl_weights:
+        for kl_weight in kl_weights:
             found = by_autograd(objective, blocks, kl_weight).nan_to_num(0, 0, 0)
             values += outline(found[0].asinh().numpy()) + outline(found[1:].asinh().numpy())
     on_cpu = torch.empty(0, device="cpu")
@@ -72,14 +75,21 @@ class Plugins:
     workers: Workers
 
     def signature(self, backbone: str, label: str, episodes: EpisodeSet) -> Signature | None:
-        """None for a built-in head, unless it has learned, which every shard must do alike."""
+        """None for a built-in head, unless it has a loss of the user's, or has learned."""
         tried = self.heads[label, episodes.setting.name]
-        if is_built_in(tried.head) and not tried.head.learns:
+        head = tried.head
+        if is_built_in(head) and not head.learns:
+            if (
+                isinstance(head, AdaptingHead)
+                and (loss := head.evidential)
+                and not is_built_in(loss)
+            ):
+                return _of_loss(loss, episodes.setting, self.solver, [head.kl_weight])
             return None
-        if isinstance(tried.head, EvidentialHead) and not tried.fits_with_own_code:
-            return _of_loss(tried.head, episodes.setting, self.solver)
+        if isinstance(head, EvidentialHead) and not tried.fits_with_own_code:
+            return _of_loss(head, episodes.setting, self.solver, self.solver.kl_weights)
         if tried.ignores_seeds:
-            return Signature(kind="code", digest=code_digest(tried.head) or "")
+            return Signature(kind="code", digest=code_digest(head) or "")
         count = min(episodes.count, _SIGNED_EPISODES) if episodes.given else _SIGNED_EPISODES
         batch = Batch.whole(replace(episodes, count=count), [label], Purpose.SIGNATURE)
         (pieces,) = joined_by_batch(

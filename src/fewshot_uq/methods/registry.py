@@ -15,11 +15,13 @@ from fewshot_uq.methods.base import Head
 from fewshot_uq.methods.custom import CustomLoss, OwnLossNetwork, head_of_loss
 from fewshot_uq.methods.density_auto import DensityAuto
 from fewshot_uq.methods.edl import EDL, EDLNetwork
+from fewshot_uq.methods.finetune import FineTune
 from fewshot_uq.methods.gda import GDA
 from fewshot_uq.methods.gp import GaussianProcess
 from fewshot_uq.methods.iedl import IEDL, IEDLLogdetOnly, IEDLNetwork, IEDLWeightsOnly
 from fewshot_uq.methods.knn import NearestNeighbors
 from fewshot_uq.methods.mahalanobis import Mahalanobis
+from fewshot_uq.methods.maml import MAML
 from fewshot_uq.methods.meta_density import MetaDensity
 from fewshot_uq.methods.metaqda import MetaQDA
 from fewshot_uq.methods.network import InNetwork
@@ -68,6 +70,8 @@ METHODS = {
     "zero-shot": Method("Zero-shot", ZeroShot),
     "tip-adapter": Method("Tip-Adapter", TipAdapter),
     "gda": Method("GDA", GDA),
+    "finetune": Method("Fine-tuning", FineTune),
+    "maml": Method("MAML", MAML),
     "tim": Method("TIM", TIM),
     "pt-map": Method("PT-MAP", PTMAP),
     "oslo": Method("OSLO", OSLO),

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from fewshot_uq.backbones.fewshot_networks import MetaLearned
 from fewshot_uq.config.pretraining import PretrainConfig
+from fewshot_uq.methods.adaptation import Weights, over_episodes
 from fewshot_uq.methods.base import Head
+from fewshot_uq.methods.maml import MAML
 from fewshot_uq.methods.protonet import ProtoNet
 from fewshot_uq.methods.prototype import Prototype
 from fewshot_uq.runtime.errors import InputError
@@ -109,7 +112,57 @@ class Episodic(nn.Module):
         return cross_entropy(-distances, classes)
 
 
+def inner_head(config: PretrainConfig) -> MAML:
+    return MAML(loss=config.inner_loss, statistics=config.statistics)
+
+
+class MetaLearning(Episodic):
+    """MAML (Finn et al. 2017): the queries' loss, after the steps that the head `maml` takes."""
+
+    body: MetaLearned
+    judge: MAML
+
+    def __init__(
+        self,
+        body: MetaLearned,
+        width: int,
+        config: PretrainConfig,
+        layout: Layout,
+        processes: Processes,
+    ) -> None:
+        super().__init__(body, width, config, layout, processes)
+        self.judge = inner_head(config)
+        self.judge.check_ways(config.ways)
+        nn.init.zeros_(body.classifier.weight)  # a random start is noise to unlearn
+        nn.init.zeros_(body.classifier.bias)
+
+    def batches(self, epoch: int) -> Sequence[Tensor]:
+        episodes = torch.stack(list(super().batches(epoch)))
+        return [rows.flatten() for rows in episodes.split(self.config.meta_batch)]
+
+    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
+        n_way, n_shot, n_query = self.setting
+        head, start = self.judge, self.body
+        classes = torch.arange(n_way, device=images.device)
+        start.eval()  # no dropout, as in the head
+        by_class = images.unflatten(0, (-1, n_way, n_shot + n_query))
+
+        def laid_out(part: Tensor) -> Tensor:
+            rows = part.flatten(0, 2).contiguous(memory_format=memory_format(self.config))
+            return rows.unflatten(0, (len(part), -1))
+
+        def of_episode(support: Tensor, rest: Weights) -> Weights:
+            shown = classes.repeat_interleave(n_shot)
+            weights = head.adapted(start, support, shown, n_way, self.config.first_order)
+            logits = head.query_logits(start.body, weights, rest["query"])
+            return {"loss": head.mean_loss(logits, classes.repeat_interleave(n_query))}
+
+        support, query = map(laid_out, by_class.split([n_shot, n_query], 2))
+        return over_episodes(of_episode, support, {"query": query})["loss"].mean()
+
+
 OBJECTIVES: dict[str, type[Classification | Episodic]] = {
     "classification": Classification,
     "episodic": Episodic,
+    "maml": MetaLearning,
 }

@@ -16,11 +16,13 @@ from fewshot_uq.backbones.pretrained import (
     save_backbone,
 )
 from fewshot_uq.config.files import config_text
-from fewshot_uq.config.pretraining import EPISODIC, KEYS_OF_OBJECTIVE, PretrainConfig
+from fewshot_uq.config.pretraining import CLASSIFYING, MAML, PretrainConfig
 from fewshot_uq.data.data_set import DataSet
 from fewshot_uq.data.groups import groups_digest
 from fewshot_uq.data.opening import located
+from fewshot_uq.methods.registry import code_digest
 from fewshot_uq.pretraining.data import decoded, open_data
+from fewshot_uq.pretraining.objectives import inner_head
 from fewshot_uq.pretraining.training import BackboneTrainer, limits_of
 from fewshot_uq.results.store import (
     CHECKPOINT_NAME,
@@ -55,9 +57,7 @@ _NOT_OF_THE_RECIPE = {
 
 def describe(config: PretrainConfig, base: DataSet, val: DataSet) -> BackboneRecord:
     side = config.image_size or min(*base.screened.resolution or (), _LARGEST_DEFAULT_SIZE)
-    left_out = _NOT_OF_THE_RECIPE.union(
-        *(keys for name, keys in KEYS_OF_OBJECTIVE.items() if name != config.objective)
-    )
+    left_out = _NOT_OF_THE_RECIPE.union(config.unused_keys)
     left_out |= {"decay"} if config.decay_at is None else {"epochs"}  # a cosine spans the epochs
     settings = config.model_dump(mode="json", exclude=left_out)
     recipe = Recipe(
@@ -66,7 +66,9 @@ def describe(config: PretrainConfig, base: DataSet, val: DataSet) -> BackboneRec
         data=base.screened.fingerprint,
         validation_data=val.screened.fingerprint,
     )
-    if config.objective == EPISODIC and base.groups is not None:
+    if config.objective == MAML and (loss := inner_head(config).evidential):
+        recipe.inner_code = code_digest(loss)
+    if config.objective != CLASSIFYING and base.groups is not None:
         recipe.groups = groups_digest(base.groups)
     return BackboneRecord(
         network=config.network,
