@@ -16,6 +16,7 @@ from fewshot_uq.config.pretraining import CROSS_ENTROPY
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
 from fewshot_uq.methods.evidential import EvidentialHead
+from fewshot_uq.methods.text_prior import TextPrior
 from fewshot_uq.runtime.errors import InputError
 
 Weights = dict[str, Tensor]
@@ -108,7 +109,7 @@ class AdaptingHead(Head):
                 f"'{self.loss}' is no loss of alpha and the labels. Choose {CROSS_ENTROPY}, an "
                 "evidential one such as iedl, or file.py:function."
             )
-        if unused := head.model_fields_set & {"penalty", "transform"}:
+        if unused := head.model_fields_set & {"penalty", *TextPrior.model_fields}:
             raise InputError(f"The loss '{self.loss}': '{unused.pop()}' is for frozen features.")
         assert isinstance(head, EvidentialHead)
         self._evidential = head

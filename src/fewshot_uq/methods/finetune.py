@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from fewshot_uq.methods.adaptation import AdaptingHead, Weights, classified, weights_of
 from fewshot_uq.methods.base import Task
+from fewshot_uq.runtime.errors import InputError, first_line
 
 _BETAS, _EPSILON = (0.9, 0.999), 1e-8  # Adam's usual ones
 _FIRST_LOGIT = 5  # of a class's own mean, roughly
@@ -29,9 +30,16 @@ def _last_block(body: nn.Module, used: Weights) -> Weights:
 def _used_weights(body: nn.Module, images: Tensor) -> Weights:
     """Those that the features depend on, which with `--layer` are not all."""
     weights = weights_of(body)
-    with torch.enable_grad():
-        total = body(images).sum()
-        slopes = torch.autograd.grad(total, list(weights.values()), allow_unused=True)
+    try:
+        with torch.enable_grad():
+            total = body(images).sum()
+            slopes = torch.autograd.grad(total, list(weights.values()), allow_unused=True)
+    except torch.OutOfMemoryError:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"finetune needs a backbone that gradients pass through: {first_line(error)}"
+        ) from error
     pairs = zip(weights.items(), slopes, strict=True)
     return {name: x for (name, x), slope in pairs if slope is not None}
 
