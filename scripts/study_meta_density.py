@@ -48,7 +48,8 @@ def costs(settings: dict[str, Any]) -> str:
         return time.process_time() - start
 
     ratios = [
-        min(fitting_time(OURS, x) for _ in range(2)) / min(fitting_time("iedl", x) for _ in range(2))
+        min(fitting_time(OURS, x) for _ in range(2))
+        / min(fitting_time("iedl", x) for _ in range(2))
         for x in sets
     ]
     return f"It learns in {learning:.0f} s, then takes at most {max(ratios):.1f} times iedl's time."

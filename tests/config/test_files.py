@@ -3,6 +3,7 @@ import pytest
 
 import fewshot_uq
 from fewshot_uq.config.fewshot import Config
+from fewshot_uq.runtime.files import read_text
 
 
 def test_options_in_a_config_and_on_the_command_line_agree(cli, features, tmp_path):
@@ -76,3 +77,10 @@ def test_a_name_stays_a_name_beside_a_folder_of_that_name(tmp_path):
     assert [spec.head for spec in config.heads] == ["iedl", "density", f"{tmp_path}/mine.py:loss"]
     assert [spec.model for spec in config.backbone] == ["resnet18", f"{tmp_path}/model"]
     assert (config.id.form, config.id.source) == ("csv", f"{tmp_path}/lists/a.txt")
+
+
+def test_short_text_in_utf_8_is_not_taken_for_another_encoding(tmp_path):
+    (tmp_path / "short.csv").write_text(
+        text := "f1,label\n\N{MINUS SIGN}1.5,a\n\N{MINUS SIGN}2,b\n"
+    )
+    assert read_text(tmp_path / "short.csv") == text

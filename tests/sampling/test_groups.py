@@ -178,3 +178,11 @@ def test_groups_survive_extraction_and_reach_an_ood_set(images, tmp_path):
             episodes.support, episodes.query, *episodes.ood, strict=True
         ):
             assert set(patients[support.ravel()]).isdisjoint(patients[[*query.flat, *ood]])
+
+
+def test_a_list_may_say_that_its_names_show_no_groups(tmp_path):
+    things = write_views(tmp_path, lambda c, t, v: f"img{t}_aug{v}", False)
+    rows = (f"{path},kind{thing // 4}\n" for path, thing in things.items())
+    (tmp_path / "list.csv").write_text("filename,label\n" + "".join(rows))
+    assert opened(id=tmp_path / "list.csv").inside.groups is not None
+    assert opened(id=f"{tmp_path}/list.csv@group=none").inside.groups is None

@@ -159,12 +159,17 @@ def _by_other_names(screened: Screened, stems: list[str], known: np.ndarray) -> 
     return found
 
 
+def _is_declared_ungrouped(pool: Pool) -> bool:
+    """As by `@group=none`."""
+    return pool.groups is not None and not any(pool.groups)
+
+
 def find_groups(screened: Screened) -> np.ndarray | None:
     """The pool's own groups, joined with those that its names and duplicates show."""
     pool, count = screened.pool, len(screened.identities)
     listed = [""] * count if pool.groups is None else pool.groups.tolist()
     linked: list[Keys] = [[name or None for name in listed]]
-    if stems := file_stems(pool):
+    if not _is_declared_ungrouped(pool) and (stems := file_stems(pool)):
         known = _by_known_names(stems, pool.class_of_rows.tolist())
         linked.append(known.tolist())
         if pool.groups is None:
@@ -198,7 +203,7 @@ def rows_of_same_group(pool: Pool, other: Pool) -> np.ndarray:
     """For each row of `other`, one of `pool` that is in its group, or -1."""
     found = np.full(len(other.labels), -1)
     ours, theirs = file_stems(pool), file_stems(other)
-    if ours and theirs:
+    if ours and theirs and not _is_declared_ungrouped(pool):
         classes = [*pool.class_of_rows.tolist(), *other.class_of_rows.tolist()]
         names = list(zip(classes, ours + theirs, strict=True))
         # Where both have a file of one name, each has numbered its own images.

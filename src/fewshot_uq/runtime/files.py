@@ -50,7 +50,8 @@ def cache_folder() -> Path:
 def read_text(path: Path) -> str:
     """A text file as editors and spreadsheets save it."""
     encodings = ["utf_8", "utf_16", "utf_32", "cp1252"]
-    text = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1.0).best()
+    readings = charset_normalizer.from_path(path, cp_isolation=encodings, threshold=1.0)
+    text = min(readings, key=lambda reading: encodings.index(reading.encoding), default=None)
     if text is None:
         raise InputError(f"{path} is not a text file. Save it as UTF-8.")
     return str(text)
