@@ -7,7 +7,8 @@ from .api.networks import run_network as run_network
 from .api.pretraining import pretrain as pretrain
 from .api.tuning import Tuning as Tuning
 from .api.tuning import tune as tune
-from .classifier import FewShotClassifier as FewShotClassifier
+from .classifier.estimator import FewShotClassifier as FewShotClassifier
+from .classifier.estimator import load_classifier as load_classifier
 from .methods.base import Classes as Classes
 from .methods.base import Head as Head
 from .methods.base import Prediction as Prediction

@@ -87,8 +87,12 @@ def _threshold(text: str) -> float | str:
 
 def _add_predict(parser: Parser) -> None:
     add = parser.add_argument
-    add("--support", metavar="SOURCE", required=True, help="labelled examples: class folders, say")
-    add("--query", metavar="SOURCE", required=True, help="a folder of new images, or one image")
+    given = parser.add_mutually_exclusive_group(required=True).add_argument
+    given("--support", metavar="SOURCE", help="labelled examples: class folders, say")
+    given("--load", metavar="DIR", type=Path, help="a classifier that --save wrote")
+    add("--query", metavar="SOURCE", help="a folder of new images, or one image")
+    add("--out", metavar="FILE.csv", type=Path, help="to write the answers to")
+    add("--save", metavar="DIR", type=Path, help="keep the fitted classifier in this new folder")
     add("--head", help="(default: density)")
     add("--threshold", type=_threshold, help="a number or auto: below it is 'none of these'")
     parser.add_options(
@@ -103,7 +107,7 @@ def _add_predict(parser: Parser) -> None:
             "image_size",
             "protocol",
         ],
-        outliers="OOD training data for Prior Networks",
+        outliers="examples of what to reject, for --threshold auto and Prior Networks",
         base="base classes, for the base-center transforms and heads that learn",
         calibration="labelled examples of other classes, for --steps and heads that learn",
         steps="temperature calibrates, and 'conformal(level=0.9)' adds sets of classes",
@@ -135,7 +139,7 @@ _COMMANDS = {  # what it does, its arguments, and what it must be given as --out
     "pretrain": ("train a backbone on base classes", _add_pretrain, "DIR"),
     "report": ("make tables, figures or a page from results folders", _add_report, ""),
     "tune": ("search heads' options on validation classes", _add_tune, "FILE.yaml"),
-    "predict": ("fit on a few labelled images and classify new ones", _add_predict, "FILE.csv"),
+    "predict": ("fit on a few labelled images and classify new ones", _add_predict, ""),
     "extract": ("write a backbone's features of a source to a file", _add_extract, "FILE.npz"),
     "episodes": ("write a run's episodes to files, for other code to replay", _add_episodes, "DIR"),
     "list": ("show the heads, methods, steps, data sets, forms and ready configs", _add_list, ""),

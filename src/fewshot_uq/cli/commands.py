@@ -97,9 +97,9 @@ def tune_command(config: str | None, out: Path, **flags: Any) -> None:
 
 
 def predict_command(**flags: Any) -> None:
-    from fewshot_uq.cli.predict import write_predictions  # late, since it loads scikit-learn
+    from fewshot_uq.cli.predict import predict  # late, since it loads scikit-learn
 
-    print(write_predictions(**as_settings(None, flags)))
+    print(predict(**as_settings(None, flags)))
 
 
 def extract_command(source: str, out: Path, **flags: Any) -> None:

@@ -46,10 +46,6 @@ def open_queries(text: str, root: Path | None = None) -> Pool:
     return open_support(text, root)
 
 
-def rows_of(pool: Pool) -> Any:
-    return list(pool.items) if pool.has_images else pool.items
-
-
 def are_images(X: Any) -> bool:
     is_one_array = isinstance(X, np.ndarray | Tensor) and X.ndim == 3 and X.shape[2] in (1, 3, 4)
     if is_one_array or isinstance(X, str | Path | Image.Image):
@@ -63,7 +59,7 @@ def are_images(X: Any) -> bool:
 
 
 def with_classes(X: Any, y: Any) -> tuple[Any, Any]:
-    """A source's rows and classes, if it is given alone."""
+    """A source's pool and classes, if it is given alone."""
     if y is not None:
         return X, y
     if not isinstance(X, str | Path):  # scikit-learn's own words come first
@@ -71,14 +67,15 @@ def with_classes(X: Any, y: Any) -> tuple[Any, Any]:
             "This requires y to be passed, but the target y is None. Or give a folder."
         )
     pool = open_support(str(X))
-    return rows_of(pool), pool.class_of_rows
+    return pool, pool.class_of_rows
 
 
 def as_rows(X: Any) -> Any:
     """A folder's images, in the order of their paths."""
     if not isinstance(X, str | Path) or Path(X).expanduser().is_file():
         return X
-    return rows_of(open_queries(str(X)))
+    pool = open_queries(str(X))
+    return list(pool.items) if pool.has_images else pool.items
 
 
 def names_of(rows: Any, X: Any) -> list[Any] | None:
