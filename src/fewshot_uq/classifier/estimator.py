@@ -15,21 +15,21 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 from torch import nn
 
 from fewshot_uq.classifier import storing
-from fewshot_uq.classifier.encoder import Encoder, opened
+from fewshot_uq.classifier.encoder import Encoder, Words, opened, stored_text
 from fewshot_uq.classifier.fitting import FittedHead, Protocol, head_of
 from fewshot_uq.classifier.rejection import JunkFilter, automatic_threshold, patterns
-from fewshot_uq.config.backbone import DEFAULT_BACKBONE
+from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.config.fewshot import CALIBRATION_EPISODES
 from fewshot_uq.config.options import as_list
 from fewshot_uq.config.specs import HeadSpec, StepSpec
 from fewshot_uq.data.examples import as_rows, names_of, with_classes
+from fewshot_uq.data.pool import class_name
 from fewshot_uq.data.readers.contents import as_numpy
 from fewshot_uq.methods.answers import answers_frame
 from fewshot_uq.methods.base import Classes, Head, Prediction
 from fewshot_uq.methods.tasks import learn
 from fewshot_uq.methods.trial import try_out
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.sampling.episodes import MAX_SUPPORT_IMAGES
 from fewshot_uq.sampling.sampler import Layout
 from fewshot_uq.steps import after_steps, build_steps, check_calibration
 
@@ -45,8 +45,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
     numbered classes is -1 by default. "auto" rejects what is far from the support set or looks like
     junk, and aims to keep 90% of in-distribution images or more. `steps` are those of a benchmark:
     "temperature" calibrates the probabilities, and "conformal(level=0.9)" gives `predict_set`.
+
+    A head that needs text takes `prompt` and `class_names`, as a benchmark does. `classes` then
+    lists all the classes, so that some or all of them need no example.
     """
 
+    threshold_: float | None
     n_features_in_: int
     feature_names_in_: np.ndarray
 
@@ -61,6 +65,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         protocol: Protocol = "converged",
         device: str = "auto",
         steps: Any = None,
+        classes: Any = None,
+        prompt: Any = None,
+        class_names: Any = None,
     ) -> None:
         self.head = head
         self.backbone = backbone
@@ -70,6 +77,9 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         self.protocol = protocol
         self.device = device
         self.steps = steps
+        self.classes = classes
+        self.prompt = prompt
+        self.class_names = class_names
 
     def _features(self, X: Any, is_support: bool = False) -> np.ndarray:
         rows = self.encoder_.features(X, self.device)
@@ -84,23 +94,40 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"{name} has {len(rows)} examples but {len(labels)} labels.")
         return Classes(torch.tensor(rows).float(), Layout(name, labels, tuple(map(str, names))))
 
-    def _support_set(self, X: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Features (M, D) and labels (M,) from 0. It sets `encoder_` and `classes_`."""
-        X, y = with_classes(X, y)
-        names = column_or_1d(as_numpy(y), warn=True)
-        check_classification_targets(names)
-        X = opened(X)
-        self.encoder_ = Encoder.of(X, self.backbone, self.image_size)
-        support = self._features(X, is_support=True)
-        self.classes_, labels = np.unique(names, return_inverse=True)
-        if len(labels) != len(support):
-            raise InputError(f"There are {len(support)} examples but {len(labels)} labels.")
-        if len(self.classes_) < 2 or len(labels) > MAX_SUPPORT_IMAGES:
-            raise InputError(
-                f"The support set has {len(labels)} example(s) of {len(self.classes_)} class(es). "
-                f"It needs more than one class, and {MAX_SUPPORT_IMAGES:,} examples at most."
-            )
-        return support, labels
+    def _with_support(self, spec: HeadSpec, X: Any, y: Any) -> FittedHead:
+        """It also sets `encoder_` and `classes_`."""
+        head = head_of(spec)
+        words = Words.checked({key: getattr(self, key) for key in Words.model_fields}, "Settings")
+        if not head.needs.text and any(dict(words).values()):
+            raise InputError(f"{spec.label} reads no class names. Choose zero-shot or gda.")
+        if X is None and words.classes:
+            names = np.array(words.classes)[:0]
+        else:
+            X, y = with_classes(X, y)
+            names = column_or_1d(as_numpy(y), warn=True)
+            check_classification_targets(names)
+            X = opened(X)
+        self.classes_ = np.unique(words.classes or names)
+        if not (is_listed := np.isin(names, self.classes_)).all():
+            raise InputError(f"'{names[~is_listed][0]}' has examples, so list it in classes.")
+
+        in_order = [class_name(x) for x in self.classes_]
+        text = stored_text(X, in_order, words) if head.needs.text else None
+        embeds_text = head.needs.text and text is None
+        backbone = BackboneSpec.checked(self.backbone, "backbone").absolute()
+        self.encoder_ = Encoder.of(X, backbone, self.image_size, embeds_text)
+        if embeds_text:
+            text = self.encoder_.text(in_order, words)
+        if X is None and text:
+            support = self._features(text.embeddings, is_support=True)[:0]
+        else:
+            support = self._features(X, is_support=True)
+        if len(names) != len(support):
+            raise InputError(f"There are {len(support)} examples but {len(names)} labels.")
+        labels = np.searchsorted(self.classes_, names)
+        fitted = FittedHead(spec, self.protocol, support, labels, text=text)
+        fitted.check_support()
+        return fitted
 
     def _with_needs(
         self, fitted: FittedHead, outliers: Any, base: Any, calibration: Classes | None
@@ -115,7 +142,10 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if head.needs.outliers:
             fitted = replace(fitted, outliers=self._features(outliers))
         width = fitted.support.shape[1]
-        tried = try_out(head, fitted.spec.label, fitted.labels, width, lambda: fitted.learned)
+        n_way = len(self.classes_)
+        tried = try_out(
+            head, fitted.spec.label, fitted.labels, width, lambda: fitted.learned, n_way
+        )
         return replace(fitted, mixes_episodes=tried.mixes_episodes)
 
     def _junk_filter(self, outliers: Any) -> JunkFilter | None:
@@ -129,7 +159,12 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         return JunkFilter.of(comparable(self.support_), comparable(np.concatenate(junk)))
 
     def fit(
-        self, X: Any, y: Any = None, outliers: Any = None, base: Any = None, calibration: Any = None
+        self,
+        X: Any = None,
+        y: Any = None,
+        outliers: Any = None,
+        base: Any = None,
+        calibration: Any = None,
     ) -> Self:
         """`outliers`, in the form of `X`, are for Prior Networks and for the threshold "auto".
 
@@ -140,8 +175,6 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         steps = build_steps(StepSpec.checked(x, "steps") for x in as_list(self.steps or []))
         check_calibration(steps, CALIBRATION_EPISODES)
         calibrates = not all(step.is_fitted for step in steps)
-        if calibrates and calibration is None:
-            raise InputError("Steps are fitted on examples of other classes: pass calibration.")
         spec = HeadSpec.checked(self.head, "head").absolute()
         needs = head_of(spec).needs
         if needs.images:
@@ -149,6 +182,13 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
                 f"{spec.label} adapts the backbone, and a classifier keeps only features. "
                 "Choose a head on frozen features, or test this one with run."
             )
+        if needs.text and calibrates:
+            raise InputError(
+                "Steps are fitted on other classes, whose names a classifier does not embed. "
+                "Give their values, as in temperature(value=2)."
+            )
+        if calibrates and calibration is None:
+            raise InputError("Steps are fitted on examples of other classes: pass calibration.")
         if needs.outliers and outliers is None:
             raise InputError("A Prior Network needs OOD training data: pass outliers.")
         if needs.base and base is None:
@@ -160,20 +200,19 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         if not (isinstance(self.threshold, Real) or self.threshold in (None, "auto")):
             raise InputError(f"The threshold is a number or 'auto', not {self.threshold!r}.")
 
-        fitted = FittedHead(spec, self.protocol, *self._support_set(X, y))
+        fitted = self._with_support(spec, X, y)
         is_used = calibrates or needs.calibration
         others = self._classes(calibration, "calibration") if is_used else None
         self.fitted_ = fitted = self._with_needs(fitted, outliers, base, others)
-        fitted.predict(fitted.support[:1], self.device)  # a fit that fails does so now
+        fitted.try_answers(self.device)  # a fit that fails does so now
         if others and calibrates:
             steps = fitted.fitted_steps(steps, others, self.device)
         self.steps_ = steps
-        if self.threshold == "auto":
+        self.junk_filter_ = None
+        if (threshold := self.threshold) == "auto":
+            threshold = automatic_threshold(fitted, self.device)
             self.junk_filter_ = self._junk_filter(outliers)
-            self.threshold_: float | None = automatic_threshold(fitted, self.device)
-        else:
-            self.junk_filter_ = None
-            self.threshold_ = self.threshold
+        self.threshold_ = threshold
         return self
 
     def save(self, folder: str | Path) -> None:

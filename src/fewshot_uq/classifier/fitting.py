@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from fewshot_uq.config.fewshot import CALIBRATION_EPISODES
 from fewshot_uq.config.specs import HeadSpec
+from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.methods.base import Classes, Head, Learned, Prediction, widened
 from fewshot_uq.methods.density import Density
@@ -20,7 +21,9 @@ from fewshot_uq.methods.trial import TriedHead
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.executors import exact_arithmetic
+from fewshot_uq.runtime.probes import outline
 from fewshot_uq.runtime.threads import seeded_alone
+from fewshot_uq.sampling.episodes import MAX_SUPPORT_IMAGES
 from fewshot_uq.sampling.lookalike import episodes_like
 from fewshot_uq.solvers.protocols import PAPER
 from fewshot_uq.solvers.solver import Solver
@@ -44,6 +47,7 @@ class FittedHead:
     labels: np.ndarray  # (M,), from 0
     outliers: np.ndarray | None = None  # (any, D)
     base_mean: np.ndarray | None = None  # (D,)
+    text: ClassText | None = None  # with it, a class may have no example
     learned: Learned = field(default_factory=dict)
     mixes_episodes: bool = False
 
@@ -51,6 +55,29 @@ class FittedHead:
     def head(self) -> Head:
         """Built anew, since a pickle cannot name a class that was made from a file or a loss."""
         return head_of(self.spec)
+
+    @property
+    def class_sizes(self) -> np.ndarray:
+        return np.bincount(self.labels, minlength=len(self.text.embeddings) if self.text else 0)
+
+    def check_support(self) -> None:
+        size, width = self.support.shape
+        is_too_large = size > MAX_SUPPORT_IMAGES and not self.head.takes_any_support
+        if len(self.class_sizes) < 2 or is_too_large:
+            raise InputError(
+                f"The support set has {size} example(s) of {len(self.class_sizes)} class(es). "
+                f"It needs more than one class, and {MAX_SUPPORT_IMAGES:,} examples at most."
+            )
+        if self.head.needs_support and not self.class_sizes.all():
+            raise InputError(f"{self.spec.label} needs an example of every class. gda does not.")
+        if self.text and self.text.embeddings.shape[1] != width:
+            raise InputError("The features are not as wide as the backbone's. Name their model.")
+
+    def try_answers(self, device: str) -> list[float]:
+        """An outline of those for rows between the classes, where heads differ."""
+        rows = self.text.embeddings if self.text else self.support
+        prediction = self.predict((rows + rows[::-1])[:32] / 2, device)
+        return outline(prediction.probabilities.cpu().numpy()) + outline(self.scores(prediction))
 
     def comparable(self, rows: np.ndarray) -> np.ndarray:
         """`density` compares by correlation, and that of two numbers is always 1 or -1."""
@@ -74,6 +101,9 @@ class FittedHead:
             base_mean = features.new_tensor(self.comparable(self.base_mean[None])[0])
         tried = TriedHead(self.head, mixes_episodes=self.mixes_episodes)
         tasks = TaskBuilder(features, Solver(self.protocol), base_mean, may_assume_balance=False)
+        if self.text:
+            text = features.new_tensor(self.text.embeddings)
+            tasks = replace(tasks, text=text, text_scale=self.text.scale)
         tasks = tasks.for_head(tried.head, self.learned).to(place)
         with torch.no_grad(), exact_arithmetic(), seeded_alone():
             predict = tried.fit(tasks.task(support, self.labels, outliers))
@@ -105,8 +135,7 @@ class FittedHead:
     def fitted_steps(self, steps: list[Step], calibration: Classes, device: str) -> list[Step]:
         """On episodes of the calibration classes, with the support set's class sizes."""
         rows = calibration.features.numpy()
-        sizes = np.bincount(self.labels)
-        support, query = episodes_like(sizes, calibration.layout, CALIBRATION_EPISODES)
+        support, query = episodes_like(self.class_sizes, calibration.layout, CALIBRATION_EPISODES)
         in_order = replace(self, labels=np.sort(self.labels))
         parts = len(support) // PAPER.group_size
         answers = [

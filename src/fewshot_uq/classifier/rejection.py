@@ -18,13 +18,13 @@ from fewshot_uq.runtime.errors import InputError
 
 _REJECTED = 0.05  # of real images, by the threshold; and at most as many again by the filter
 _FOLDS = 5
-_MOST_JUNK = 1024
+_MOST_ROWS = 1024  # of the support set, and of junk
 _POWER = 0.75
 _RIDGE = 0.3
 
 
 def automatic_threshold(fitted: FittedHead, device: str) -> float:
-    folds = min(_FOLDS, int(np.bincount(fitted.labels).min()))
+    folds = min(_FOLDS, int(fitted.class_sizes.min()))
     if folds < 2:
         raise InputError("The threshold 'auto' needs two examples a class. Give a number.")
     scores = fitted.cross_validated_scores(folds, device)
@@ -69,8 +69,9 @@ class JunkFilter(NamedTuple):
 
     @classmethod
     def of(cls, support: np.ndarray, junk: np.ndarray) -> Self:
+        rng = np.random.default_rng(0)
+        support, junk = (rng.permutation(rows)[:_MOST_ROWS] for rows in (support, junk))
         size = len(support)
-        junk = np.random.default_rng(0).permutation(junk)[:_MOST_JUNK]
         centres = _directions(np.concatenate([support, junk]))
         gamma = 1 / max(centres[:size].var(0).sum(), 1e-6)
         kernel = rbf_kernel(centres, gamma=gamma) + _RIDGE * np.eye(len(centres))

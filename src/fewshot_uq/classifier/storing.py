@@ -9,18 +9,18 @@ import safetensors.torch
 import torch
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from fewshot_uq.backbones.backbone import Backbone, load_backbone
-from fewshot_uq.classifier.encoder import Encoder
+from fewshot_uq.classifier.encoder import Encoder, Label
 from fewshot_uq.classifier.fitting import FittedHead, Protocol
 from fewshot_uq.classifier.rejection import JunkFilter
 from fewshot_uq.config.backbone import BackboneSpec, is_code
 from fewshot_uq.config.specs import HeadSpec, Steps
+from fewshot_uq.data.class_text import ClassText, Wording
 from fewshot_uq.methods.registry import METHODS
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import file_digest, replacing
 from fewshot_uq.runtime.plugins import is_model_folder
-from fewshot_uq.runtime.probes import are_same_outlines, is_same_backbone, outline
-from fewshot_uq.runtime.stored import Facts, Stored
+from fewshot_uq.runtime.probes import are_same_outlines, is_same_backbone
+from fewshot_uq.runtime.stored import Stored
 from fewshot_uq.steps import build_steps
 
 if TYPE_CHECKING:
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 _RECORD, _TENSORS = "classifier.json", "tensors.safetensors"
 _LEARNED = "learned."
 _ARRAYS = ("support", "labels", "outliers", "base_mean")  # of a FittedHead
-Label = str | bool | int | float
 
 
 class Identity(BaseModel):
@@ -43,8 +42,13 @@ class Identity(BaseModel):
 class Images(BaseModel):
     backbone: BackboneSpec
     image_size: PositiveInt
-    resolution: tuple[PositiveInt, PositiveInt]
+    resolution: tuple[PositiveInt, PositiveInt] | None
     white: int
+
+
+class Text(BaseModel):
+    wording: Wording
+    scale: float
 
 
 class Parameters(BaseModel):
@@ -67,24 +71,19 @@ class ClassifierRecord(Stored, ser_json_inf_nan="constants"):
     junk_filter: tuple[float, float] | None  # its gamma and offset
     steps: Steps  # fitted
     images: Images | None
+    text: Text | None = None
     identity: Identity
     feature_names: list[str] | None
     parameters: Parameters
     tensors_sha256: str
 
-    def as_json(self) -> Facts:
+    def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json")
 
 
 def refuse_occupied(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} exists. Delete it, or save the classifier to another folder.")
-
-
-def _answers(fitted: FittedHead) -> list[float]:
-    """Between support images, where heads differ."""
-    prediction = fitted.predict((fitted.support + fitted.support[::-1])[:32] / 2, "cpu")
-    return outline(prediction.probabilities.numpy()) + outline(fitted.scores(prediction))
 
 
 def _head_record(fitted: FittedHead) -> HeadSpec:
@@ -98,6 +97,8 @@ def _head_record(fitted: FittedHead) -> HeadSpec:
 
 def _tensors(fitted: FittedHead, junk: JunkFilter | None) -> bytes:
     arrays = {name: getattr(fitted, name) for name in _ARRAYS}
+    if fitted.text:
+        arrays["text"] = fitted.text.embeddings
     if junk:
         arrays |= {"junk.centres": junk.centres, "junk.weights": junk.weights}
     tensors = {name: torch.tensor(x.copy()) for name, x in arrays.items() if x is not None}
@@ -110,14 +111,16 @@ def save(classifier: "FewShotClassifier", folder: Path) -> None:
     encoder = classifier.encoder_
     junk = classifier.junk_filter_
     content = _tensors(fitted, junk)
-    answers = _answers(fitted)
-    is_repeatable = are_same_outlines(answers, _answers(fitted))
+    answers = fitted.try_answers("cpu")
+    is_repeatable = are_same_outlines(answers, fitted.try_answers("cpu"))
     images = None
     if backbone := encoder.backbone:
-        images = {"backbone": backbone.spec, "image_size": backbone.image_size} | {
-            "resolution": encoder.resolution,
-            "white": encoder.white,
-        }
+        images = Images(
+            backbone=backbone.spec,
+            image_size=backbone.image_size,
+            resolution=encoder.resolution,
+            white=encoder.white,
+        )
     parameters = classifier.get_params(deep=False)
     record = {
         "classes": classifier.classes_.tolist(),
@@ -129,6 +132,7 @@ def save(classifier: "FewShotClassifier", folder: Path) -> None:
         "junk_filter": junk and (junk.gamma, junk.offset),
         "steps": list(map(str, classifier.steps_)),
         "images": images,
+        "text": fitted.text and Text(wording=fitted.text.wording, scale=fitted.text.scale),
         "identity": encoder.facts,
         "feature_names": getattr(classifier, "feature_names_in_", None),
         "parameters": parameters | {"none_label": np.array(classifier.none_label).tolist()},
@@ -155,7 +159,7 @@ def _head_spec(stored: HeadSpec, given: Any) -> HeadSpec:
     return stored
 
 
-def _backbone(images: Images, identity: Facts, given: Any) -> Backbone:
+def _encoder(images: Images, identity: dict[str, Any], given: Any) -> Encoder:
     spec = images.backbone
     if given is not None:
         named = BackboneSpec.checked(given, "backbone").absolute()
@@ -167,16 +171,15 @@ def _backbone(images: Images, identity: Facts, given: Any) -> Backbone:
         )
     remedy = "Say where the one that it was fitted with is now, by --backbone and --checkpoint."
     try:
-        backbone = load_backbone(spec, images.image_size, images.resolution)
+        encoder = Encoder.loaded(spec, images.image_size, images.resolution, images.white)
     except InputError as error:
         raise InputError(f"This classifier's backbone does not load: {error} {remedy}") from error
-    found = {"weights": backbone.weights, "probe": outline(backbone.probe)}
-    if not is_same_backbone(identity, found | {"fingerprint": backbone.fingerprint}):
+    if not is_same_backbone(identity, encoder.facts):
         raise InputError(
             f"{spec.model} has other weights, code or preprocessing than this classifier's "
             f"backbone. {remedy}"
         )
-    return backbone
+    return encoder
 
 
 def _read(folder: Path) -> tuple[ClassifierRecord, dict[str, torch.Tensor]]:
@@ -189,7 +192,8 @@ def _read(folder: Path) -> tuple[ClassifierRecord, dict[str, torch.Tensor]]:
     if not path.is_file() or file_digest(path) != record.tensors_sha256:
         raise InputError(f"{path} is missing or changed. {record.remedy}")
     tensors = safetensors.torch.load(path.read_bytes())
-    has_its_classes = len(set(record.classes)) == int(tensors["labels"].max()) + 1
+    n_way = len(tensors["text"]) if "text" in tensors else int(tensors["labels"].max()) + 1
+    has_its_classes = len(record.classes) == n_way and bool(record.text) == ("text" in tensors)
     has_its_filter = bool(record.junk_filter) == ("junk.centres" in tensors)
     has_its_steps = all(step.is_fitted for step in build_steps(record.steps))
     if not (has_its_classes and has_its_filter and has_its_steps):
@@ -200,15 +204,22 @@ def _read(folder: Path) -> tuple[ClassifierRecord, dict[str, torch.Tensor]]:
 def restore(classifier: "FewShotClassifier", folder: Path, head: Any, backbone: Any) -> None:
     record, tensors = _read(folder)
     arrays = {key: x.numpy() for key, x in tensors.items() if not key.startswith(_LEARNED)}
+    text = None
+    if record.text:
+        text = ClassText(record.text.wording, arrays["text"], record.text.scale)
+        classifier.set_params(
+            classes=record.classes, prompt=text.wording.prompts, class_names=text.wording.words
+        )
     fitted = FittedHead(
         _head_spec(record.head, head),
         record.protocol,
+        text=text,
         learned={key.removeprefix(_LEARNED): x for key, x in tensors.items() if key not in arrays},
         mixes_episodes=record.mixes_episodes,
         **{name: arrays[name] for name in _ARRAYS if name in arrays},
     )
     is_checked = head is not None and record.answers is not None
-    if is_checked and not are_same_outlines(record.answers or [], _answers(fitted)):
+    if is_checked and not are_same_outlines(record.answers or [], fitted.try_answers("cpu")):
         raise InputError(
             f"{fitted.spec.label} does not compute what this classifier's head did. "
             "Name the one that it was fitted with, or fit it again."
@@ -218,9 +229,10 @@ def restore(classifier: "FewShotClassifier", folder: Path, head: Any, backbone: 
     facts = record.identity.model_dump(exclude_none=True)
     width = fitted.support.shape[1]
     if images := record.images:
-        loaded = _backbone(images, facts, backbone)
-        classifier.encoder_ = Encoder(facts, width, loaded, images.resolution, images.white)
-        classifier.set_params(backbone=loaded.spec, image_size=images.image_size)
+        classifier.encoder_ = _encoder(images, facts, backbone)
+        assert classifier.encoder_.backbone is not None
+        spec = classifier.encoder_.backbone.spec
+        classifier.set_params(backbone=spec, image_size=images.image_size)
     elif backbone is None:
         classifier.encoder_ = Encoder(facts, width)
     else:

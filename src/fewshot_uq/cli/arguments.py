@@ -87,12 +87,13 @@ def _threshold(text: str) -> float | str:
 
 def _add_predict(parser: Parser) -> None:
     add = parser.add_argument
-    given = parser.add_mutually_exclusive_group(required=True).add_argument
+    given = parser.add_mutually_exclusive_group().add_argument
     given("--support", metavar="SOURCE", help="labelled examples: class folders, say")
     given("--load", metavar="DIR", type=Path, help="a classifier that --save wrote")
     add("--query", metavar="SOURCE", help="a folder of new images, or one image")
     add("--out", metavar="FILE.csv", type=Path, help="to write the answers to")
     add("--save", metavar="DIR", type=Path, help="keep the fitted classifier in this new folder")
+    add("--classes", metavar="NAME,...", help="for a head that reads names: all of the classes")
     add("--head", help="(default: density)")
     add("--threshold", type=_threshold, help="a number or auto: below it is 'none of these'")
     parser.add_options(
@@ -105,6 +106,8 @@ def _add_predict(parser: Parser) -> None:
             *_READING,
             "backbone",
             "image_size",
+            "prompt",
+            "class_names",
             "protocol",
         ],
         outliers="examples of what to reject, for --threshold auto and Prior Networks",

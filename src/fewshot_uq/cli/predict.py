@@ -79,6 +79,8 @@ def predict(
     if load and (fitting := [key for key in options if key not in _WITH_LOAD]):
         flag = fitting[0].replace("_", "-")
         raise InputError(f"--{flag} is for fitting, and --load gives a fitted classifier. Drop it.")
+    if not (load or "support" in options or "classes" in options):
+        raise InputError("Give examples with --support, names with --classes, or --load DIR.")
     save = options.pop("save", None)
     if ("query" in options) != (out is not None) or not (out or save):
         raise InputError("Give --query with --out, or --save, or all three.")
@@ -96,7 +98,7 @@ def predict(
     else:
         labelled = {key: (x, x.class_of_rows) for key, x in pools.items()}
         classifier = FewShotClassifier(**options).fit(
-            *labelled["support"],
+            *labelled.get("support", (None, None)),
             outliers=pools.get("outliers"),
             base=labelled.get("base"),
             calibration=labelled.get("calibration"),
