@@ -49,28 +49,34 @@ def test_python_examples_run(page, tmp_path, monkeypatch, capsys):
 
 def test_the_walkthrough_ends_in_a_paper(cli, need, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    for block in blocks(WALKTHROUGH, "python") + blocks(WALKTHROUGH, "yaml"):
+    for block in blocks(WALKTHROUGH, "(?:python|yaml|csv)"):
         Path(block.split()[1]).write_text(block)  # its first line is a comment with its name
     for command in "".join(blocks(WALKTHROUGH, "sh")).splitlines():
         outcome = cli(*shlex.split(command)[1:])
         assert outcome.status == 0, outcome.err
     need(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
     Path("paper.tex").write_text(*blocks(WALKTHROUGH, "latex"))
-    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, input=b"")
+    for _ in range(2):
+        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, input=b"")
     text = subprocess.check_output(["pdftotext", "paper.pdf", "-"], text=True)
-    ours = fewshot_uq.load_results("runs/main").to_dataframe(heads="log_loss")["mean"][0]
-    assert all(words in text for words in ("Ours by λ", "I-EDL", f"{ours:.1f}"))
+    seeds = [fewshot_uq.load_results(path) for path in Path("runs").glob("seed*")]
+    ours = sum(x.to_dataframe(heads="log_loss")["mean"][0] for x in seeds) / 3
+    for words in ("Ours by λ", "I-EDL", f"{ours:.1f}", "3 runs", "Average", "[1]", "78.4"):
+        assert words in " ".join(text.split())
     assert ours > 60
 
 
 @pytest.mark.slow
-def test_the_notebook_shows_tables_and_a_figure(tmp_path):
+def test_the_notebook_shows_tables_and_a_figure(need, tmp_path):
     notebook = nbformat.read(ROOT / "examples" / "walkthrough.ipynb", 4)
     nbclient.NotebookClient(notebook).execute(cwd=tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     shown = [kind for output in outputs for kind in output.get("data", ())]
     assert (shown.count("text/html"), shown.count("image/png")) == (3, 1)
-    assert "Ours &" in (tmp_path / "runs" / "walkthrough" / "main.tex").read_text()
+    need(shutil.which("pdflatex") and shutil.which("pdftotext"), "needs pdflatex and pdftotext")
+    paper = tmp_path / "runs" / "walkthrough" / "paper.pdf"
+    text = subprocess.check_output(["pdftotext", paper, "-"], text=True)
+    assert all(words in text for words in ("Ours", "Theirs", "Average"))
 
 
 def test_commands_parse_and_configs_load(tmp_path):

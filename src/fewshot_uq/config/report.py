@@ -1,13 +1,13 @@
 """What a report shows. An empty selection means everything."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt, model_validator
 
 from fewshot_uq.config.options import LIST, Options, Text, option
 from fewshot_uq.config.shift import Shifts
-from fewshot_uq.config.source import as_sources
+from fewshot_uq.config.source import Source, as_sources
 
 Interval = Literal["episodes", "groups", "disjoint", "draws"]
 Format = Literal["terminal", "markdown", "latex", "csv", "html"]
@@ -25,6 +25,11 @@ def _as_renames(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+def _none_as_source(value: Any) -> Any:
+    """So that it is not taken for a mistyped corruption."""
+    return [Source(source="none")] if value in ("none", ["none"], ("none",)) else value
+
+
 def _fit_for_latex(label: str) -> str:
     if not re.fullmatch(r"[-+\w:./ ]+", label):
         raise ValueError("a label may hold letters, digits, spaces and - + _ : . /")
@@ -36,6 +41,9 @@ class Selection(Options):
         "(default: accuracy,conf_aupr,ood_aupr)", (), "METRIC[:SCORE],...", LAYOUT
     )
     published: bool | None = option("add the papers' figures (default: as run)", group=LAYOUT)
+    quoted: _WholeNamed = option(
+        "CSV of papers' head,n_way,n_shot,metric,mean,ci95", (), "FILE", LAYOUT, repeats=True
+    )
     decimals: Annotated[int, Field(ge=0, le=6)] = option("after the point", 2, "COUNT", LAYOUT)
     wrap: PositiveInt | None = option(
         "the most columns side by side; 6 suits a one-column paper", None, "COUNT", LAYOUT
@@ -52,7 +60,9 @@ class Selection(Options):
     )
     notes: bool = option("explain the metrics and data under each table", True, group=WORDING)
     ood: _WholeNamed = option("repeat for several", (), "NAME", SELECTION, repeats=True)
-    shift: Shifts = option("as in run, or none", (), "SHIFT", SELECTION, repeats=True)
+    shift: Annotated[Shifts, BeforeValidator(_none_as_source)] = option(
+        "as in run, or none", (), "SHIFT", SELECTION, repeats=True
+    )
 
 
 class EpisodeSelection(Selection):
@@ -60,6 +70,10 @@ class EpisodeSelection(Selection):
     columns: Annotated[tuple[Literal["dataset", "backbone"], ...], LIST] = option(
         "dataset, backbone or both: side by side in one table", (), "WHAT,...", LAYOUT
     )
+    mean_over: Annotated[tuple[Literal["run", "ood", "dataset", "shift"], ...], LIST] = option(
+        "run: one row for several seeds; ood, dataset, shift: an Average", (), "WHAT,...", LAYOUT
+    )
+    by_class: bool = option("each class's accuracy and confusions", False, group=LAYOUT)
     sweeps: bool | None = option(
         "give a sweep its own table (default: unless --heads names its members)", group=LAYOUT
     )
@@ -72,6 +86,15 @@ class EpisodeSelection(Selection):
     backbone: _WholeNamed = option("repeat for several", (), "NAME", SELECTION, repeats=True)
     ways: Annotated[tuple[int, ...], LIST] = option("classes an episode", (), "N,...", SELECTION)
     shots: Annotated[tuple[int, ...], LIST] = option("images a class", (), "K,...", SELECTION)
+
+    @model_validator(mode="after")
+    def _by_class_stands_alone(self) -> Self:
+        others = "metrics", "quoted", "mean_over", "columns", "baseline", "interval", "shift"
+        if self.by_class and (given := [key for key in others if getattr(self, key)]):
+            raise ValueError(f"--by-class lists single cells, without {given[0]}. Drop one.")
+        if self.by_class and self.rows != "head":
+            raise ValueError("--by-class has classes as rows. Drop --rows.")
+        return self
 
 
 class NetworkSelection(Selection):

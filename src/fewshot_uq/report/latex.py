@@ -40,8 +40,8 @@ def escape_latex(text: str) -> str:
 
 
 def _figure(figure: Figure) -> str:
-    if not re.fullmatch(r"[-+]?[0-9.]+", figure.mean) or figure == Figure():
-        return "--" if figure == Figure() else figure.mean
+    if not re.fullmatch(r"[-+]?[0-9.]+", figure.mean):
+        return "--" if figure == Figure() else escape_latex(figure.mean)
     mean = ("{}", r"\mathbf{{{}}}", r"\underline{{{}}}")[figure.rank].format(figure.mean)
     interval = rf"{{\scriptstyle\,\pm\,{figure.interval}}}" if figure.interval else ""
     mark = figure.mark.replace("†", r"\dagger").replace("n.s.", r"\mathrm{n.s.}")
@@ -50,7 +50,12 @@ def _figure(figure: Figure) -> str:
     return f"${mean}{interval}{mark}$"
 
 
-def _panel(panel: Panel, row_title: str) -> list[str]:
+def _row_name(name: str, table: Table) -> str:
+    keys = table.citation(name)
+    return escape_latex(name) + (rf"~\cite{{{keys}}}" if keys else "")
+
+
+def _panel(panel: Panel, table: Table) -> list[str]:
     def row(first: str, cells: list[str]) -> str:
         return " & ".join([first, *cells]) + r" \\"
 
@@ -60,10 +65,11 @@ def _panel(panel: Panel, row_title: str) -> list[str]:
         for (_, span), stop in zip(panel.groups, stops, strict=True)
     )
     titles = [rf"\multicolumn{{{n}}}{{c}}{{{escape_latex(title)}}}" for title, n in panel.groups]
-    lines = [row("", titles), " ".join(rules), row(row_title, [*map(escape_latex, panel.header)])]
+    header = row(escape_latex(table.row_title), list(map(escape_latex, panel.header)))
+    lines = [row("", titles), " ".join(rules), header]
     for block in panel.blocks:
         lines.append(r"\midrule")
-        lines += [row(escape_latex(name), list(map(_figure, figures))) for name, figures in block]
+        lines += [row(_row_name(name, table), list(map(_figure, own))) for name, own in block]
     return lines
 
 
@@ -73,11 +79,10 @@ def _paragraph(size: str, text: str) -> list[str]:
     return [f"{start} {escape_latex(text)}}}"] if text else []
 
 
-def latex_table(table: Table) -> str:
+def _page(table: Table) -> str:
     panels = table.panels(_MOST_COLUMNS)
     caption = table.caption()
-    title = escape_latex(table.row_title)
-    body = [line for panel in panels for line in (r"\midrule", *_panel(panel, title))]
+    body = [line for panel in panels for line in (r"\midrule", *_panel(panel, table))]
     width = max(len(panel.header) for panel in panels)
     environment = "table" if width <= _MOST_IN_A_COLUMN else "table*"
     lines = [
@@ -98,3 +103,7 @@ def latex_table(table: Table) -> str:
         rf"\end{{{environment}}}",
     ]
     return "\n".join(lines)
+
+
+def latex_table(table: Table) -> str:
+    return "\n\n".join(map(_page, table.pages()))

@@ -16,6 +16,7 @@ class Figure(NamedTuple):
     interval: str = ""
     rank: int = 0
     mark: str = ""
+    is_text: bool = False  # then `mean` holds a user's words
 
 
 class Caption(NamedTuple):
@@ -29,7 +30,7 @@ class Panel(NamedTuple):
 
     groups: list[tuple[str, int]]  # each group's title, and how many columns it has
     header: list[str]
-    blocks: list[list[tuple[str, list[Figure]]]]  # measured rows, differences, published rows
+    blocks: list[list[tuple[str, list[Figure]]]]  # measured rows, differences, quoted rows
 
 
 class Group(NamedTuple):
@@ -87,8 +88,18 @@ class Table(ABC):
         """Phrases, of which there may be many: what went wrong, or may flatter a figure."""
         return ()
 
-    def figure(self, mean: float, interval: float = math.nan, sign: str = "") -> Figure:
-        digits = f".{self.options.decimals}f"
+    def pages(self) -> Sequence["Table"]:
+        """Its parts, if it may be too long for a sheet of paper."""
+        return [self]
+
+    def citation(self, row: str) -> str:
+        """Its keys for LaTeX, if it has any."""
+        return ""
+
+    def figure(
+        self, mean: float, interval: float = math.nan, sign: str = "", decimals: int | None = None
+    ) -> Figure:
+        digits = f".{self.options.decimals if decimals is None else decimals}f"
         text = UNDEFINED if math.isnan(mean) else f"{mean:{sign}z{digits}}"
         return Figure(text, "" if math.isnan(interval) else f"{interval:{digits}}")
 

@@ -11,6 +11,7 @@ from fewshot_uq.config.shift import CORRUPTIONS, SEVERITIES, Corruption
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.named import named_set
+from fewshot_uq.data.readers.base import plain
 from fewshot_uq.methods.registry import METHODS
 from fewshot_uq.runtime.errors import InputError, near_misses, suggestion
 
@@ -23,7 +24,7 @@ def distinct(items: Iterable[object], joiner: str = ", ") -> str:
     return joiner.join(dict.fromkeys(map(str, items)))
 
 
-def _plain(name: str) -> str:
+def _unhyphenated(name: str) -> str:
     """`iedl` for `I-EDL`."""
     return re.sub(r"(?<=[a-z])-(?=[a-z0-9])(?![^(]*\))", "", name.casefold())
 
@@ -36,7 +37,7 @@ def stored_name(given: Any, known: Collection[str], spec: Any) -> str:
         label = spec.checked(given, "Report").label
         if label in known or not isinstance(given, str):
             return label
-    alike = {name for name in known if _plain(name) == _plain(str(given))}
+    alike = {name for name in known if _unhyphenated(name) == _unhyphenated(str(given))}
     return alike.pop() if len(alike) == 1 else str(given)
 
 
@@ -65,6 +66,12 @@ def shifts_meant(asked: Sequence[Corruption | Source], stored: Iterable[str]) ->
 def _parts(name: str) -> tuple[str, str]:
     match = _STEM.fullmatch(name)
     return (match[1], match[2] or "") if match else (name, "")
+
+
+def is_called(name: str, given: str) -> bool:
+    """Whatever its letter case and punctuation, and with or without its classes or options."""
+    name = re.sub(r"(?i)^torchvision:", "", name)
+    return plain(given) in (plain(name), plain(_parts(name)[0]))
 
 
 def _joined(title: str, rest: str) -> str:

@@ -12,8 +12,9 @@ from fewshot_uq.config.report import Format, Selection
 from fewshot_uq.metrics.catalogue import check_metrics
 from fewshot_uq.report.latex import latex_table
 from fewshot_uq.report.page import html_page, html_tables
+from fewshot_uq.report.quoted import read_quoted
 from fewshot_uq.report.selection import ONLY_OF_SHIFTS, Selected
-from fewshot_uq.report.table import ResultTable
+from fewshot_uq.report.table import ResultTable, require_placed
 from fewshot_uq.report.text import markdown_table, terminal_table
 from fewshot_uq.results.store import as_csv
 from fewshot_uq.runtime.errors import InputError, listed, unknown
@@ -62,13 +63,34 @@ class Report(ABC):
     def _origins(self, tables: Sequence[Any]) -> Iterable[Origin]: ...
 
     def _tables(self, selection: dict[str, Any]) -> Sequence[Any]:
-        if tables := self._tables_of(self._selected(selection)):
-            return tables
-        raise InputError(ONLY_OF_SHIFTS)
+        selected = self._selected(selection)
+        if not (tables := self._tables_of(selected)):
+            raise InputError(ONLY_OF_SHIFTS)
+        if rows := [row for file in selected.options.quoted for row in read_quoted(file)]:
+            for table in tables:
+                table.quoted = rows
+            require_placed(rows, tables)
+        return tables
 
     @abstractmethod
+    def _measured(self, selection: dict[str, Any]) -> pd.DataFrame: ...
+
     def to_dataframe(self, **selection: Any) -> pd.DataFrame:
-        """The rows of `summary.csv`, in percent."""
+        """The rows of `summary.csv`, in percent. Those of `quoted` follow, marked in a column."""
+        frame = self._measured(selection)
+        if not self._options(selection).quoted:
+            return frame
+        rows = []
+        for table in self._tables(selection | {"published": False}):
+            for row, place, beside in table.quotes:
+                names = table.names_of(beside)
+                found = row.model_dump() | {"dataset": names["dataset"], "ood": place.ood}
+                found |= {"method": row.head, "data": names["dataset"], "shift": place.shift}
+                kept = (*frame, "ci95", "source", "cite")
+                rows.append({key: found[key] for key in kept if key in found} | {"quoted": True})
+        return pd.concat(
+            [frame.assign(quoted=False), pd.DataFrame(rows).drop_duplicates()], ignore_index=True
+        )
 
     def table(self, format: Format = "terminal", **selection: Any) -> str:
         """Tables with their captions. `html` is a whole page, with figures and provenance."""

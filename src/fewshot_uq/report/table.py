@@ -1,17 +1,19 @@
 """Measures in rows and columns, as the tables of both experiments have them."""
 
+import itertools
 from abc import abstractmethod
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from fewshot_uq.metrics.catalogue import METRICS, Metric
 from fewshot_uq.report.entries import Asked, Measure
-from fewshot_uq.report.layout import Block, Figure, Table
-from fewshot_uq.report.names import distinct, method_title
-from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.report.layout import Block, Table
+from fewshot_uq.report.names import distinct, is_called, method_title
+from fewshot_uq.report.quoted import QuotedRow, published_rows
+from fewshot_uq.runtime.errors import InputError, listed
 
 if TYPE_CHECKING:  # whatever draws is imported late, since matplotlib is slow to load
     from fewshot_uq.report.figures.style import Plot
@@ -42,12 +44,15 @@ class Place(NamedTuple):
 
 
 class Quote(NamedTuple):
-    """A published figure."""
+    """A paper's figure in a table."""
 
-    method: str
+    row: QuotedRow
     place: Place
-    figure: Figure
-    paper: str
+    beside: Measure  # in the same column
+
+    @property
+    def title(self) -> str:
+        return f"{method_title(self.row.head, self.row.head)} ‡"
 
 
 def commonest(value_of: Sequence[tuple[str, str]]) -> str:
@@ -75,6 +80,9 @@ class ResultTable(Table, Generic[M]):
     measures: list[M]
     options: Any
     shifts: Sequence[str] = ()  # those that stand beside the clean images
+    noise: float = 0  # that was added to the images
+    quoted: Sequence[QuotedRow] = ()  # the user's
+    published: ClassVar[dict[str, str]]  # the built-in files of quoted figures, with their papers
 
     @abstractmethod
     def row_of(self, measure: M) -> str: ...
@@ -87,7 +95,12 @@ class ResultTable(Table, Generic[M]):
         """Of its column."""
 
     @abstractmethod
-    def find_quotes(self) -> Iterator[Quote]: ...
+    def names_of(self, measure: M) -> dict[str, str]:
+        """Of its `dataset` and its `backbone`."""
+
+    @abstractmethod
+    def takes_published(self, row: QuotedRow, measure: M) -> bool:
+        """Whether a built-in figure may stand beside it."""
 
     @abstractmethod
     def plots(self, kinds: Sequence[str]) -> "Iterator[Plot]": ...
@@ -112,6 +125,11 @@ class ResultTable(Table, Generic[M]):
         title = self.metric(place.asked.metric).title
         return f"{title} ({', '.join(filter(None, details))})" if any(details) else title
 
+    def describe_column(self, place: Place) -> str:
+        names = self.names_of(next(iter(self.columns[place].values()))).values()
+        parts = [":".join(filter(None, place.asked)), place.setting and place.setting_title]
+        return ", ".join(filter(None, [*parts, *names, place.ood, place.shift]))
+
     @cached_property
     def columns(self) -> dict[Place, dict[str, M]]:
         """Each by row."""
@@ -123,18 +141,61 @@ class ResultTable(Table, Generic[M]):
                 raise InputError(f"--rename gives two results one place, in the row '{row}'.")
         return dict(found)
 
+    def _fits(self, row: QuotedRow, place: Place, measure: M) -> bool:
+        names = self.names_of(measure) | {"ood": place.ood, "shift": place.shift}
+        for key, name in names.items():
+            given = getattr(row, key)
+            if given and not (is_called(name, given) or is_called(self.titled(name), given)):
+                return False
+        if row.is_built_in and not self.takes_published(row, measure):
+            return False
+        asked = Asked(row.metric, row.score)
+        # A named score may also stand where each head has its own.
+        may_be_own = row.is_built_in or all(asked != other.asked for other in self.columns)
+        return (
+            (place.asked == asked or (may_be_own and place.asked == Asked(row.metric, "")))
+            and (row.n_way, row.n_shot) == (place.setting or (None, None))
+            and bool(row.shift) == bool(place.shift)
+            and row.noise in (None, self.noise)
+        )
+
     @cached_property
     def quotes(self) -> list[Quote]:
-        is_wanted = self.options.published
-        if is_wanted is None:
-            is_wanted = any(entry.shows_published for entry in self.entries)
-        return list(self.find_quotes()) if is_wanted else []
+        """The built-in figures if they are wanted, and the user's, each where it fits."""
+        shows_published = self.options.published
+        if shows_published is None:
+            shows_published = any(entry.shows_published for entry in self.entries)
+        rows = list(self.quoted)
+        if shows_published:
+            rows[:0] = (row for file in self.published.items() for row in published_rows(*file))
+        found = []
+        for row, (place, column) in itertools.product(rows, self.columns.items()):
+            if measure := next((x for x in column.values() if self._fits(row, place, x)), None):
+                found.append(Quote(row, place, measure))
+        return found
 
-    def published_rows(self) -> Block:
+    def quoted_rows(self) -> Block:
         rows: Block = defaultdict(dict)
-        for method, place, figure, _ in self.quotes:
-            rows[f"{method_title(method, method)} ‡"][place] = figure
+        for quote in self.quotes:
+            row = quote.row
+            if quote.place in rows[quote.title] and not row.is_built_in:
+                raise InputError(
+                    f"{row.where}: '{row.head}' already has a quoted figure in that column. "
+                    "Drop one, or give it another name."
+                )
+            decimals = min(self.options.decimals, row.decimals)
+            rows[quote.title][quote.place] = self.figure(row.mean, row.ci95, decimals=decimals)
         return rows
+
+    def citation(self, row: str) -> str:
+        return distinct((x.row.cite for x in self.quotes if x.title == row and x.row.cite), ",")
+
+    def describe_quoted(self) -> Iterator[str]:
+        """The user's."""
+        if rows := [quote.row for quote in self.quotes if not quote.row.is_built_in]:
+            named = distinct((f"{x.head} from {x.source}" for x in rows if x.source), "; ")
+            sources = f" ({named})" if named else ""
+            yield f"‡ Quoted with their own ±, and neither measured here nor ranked{sources}."
 
     def describe_metric(self, measures: Sequence[M], scores: str) -> Iterator[str]:
         """A sentence on the one metric of these measures, if there is anything to say."""
@@ -147,3 +208,26 @@ class ResultTable(Table, Generic[M]):
             parts.append(f"chance is {chance}")
         if any(parts):
             yield f"{metric.title}: {', '.join(filter(None, parts))}."
+
+
+def require_placed(rows: Sequence[QuotedRow], tables: Sequence[ResultTable]) -> None:
+    """Refuse a quoted row that fits no column, or columns of different data."""
+    for row in rows:
+        found = [(table, x) for table in tables for x in table.quotes if x.row is row]
+        what = f"{row.where}: {row.metric} of '{row.head}'"
+        if not found:
+            columns = (table.describe_column(x) for table in tables for x in table.columns)
+            raise InputError(
+                f"{what} fits no column. Mend or drop it, or choose other --metrics. "
+                f"The columns are: {listed(dict.fromkeys(columns), 12, '; ')}."
+            )
+        choices = {
+            "dataset": [table.titled(table.names_of(x.beside)["dataset"]) for table, x in found],
+            "ood": [x.place.ood for _, x in found],
+            "backbone": [x.place.side for _, x in found],
+            "noise": [f"{table.noise:g}" for table, _ in found],
+        }
+        for key, names in choices.items():
+            if len(set(names)) > 1 and getattr(row, key) in ("", None):
+                options = distinct(names, " or ")
+                raise InputError(f"{what} may be of {options}. Say which in a column '{key}'.")

@@ -16,7 +16,7 @@ def one_line(text: str) -> str:
 
 
 def _plain(figure: Figure) -> str:
-    return f"{figure.mean} ± {figure.interval}" if figure.interval else figure.mean
+    return f"{figure.mean} ± {figure.interval}" if figure.interval else one_line(figure.mean)
 
 
 def _header(panel: Panel, join: Callable[[str, str], str]) -> list[str]:
@@ -48,6 +48,8 @@ def escape_markdown(text: str) -> str:
 
 def _markdown_figure(figure: Figure) -> str:
     text = ("{}", "**{}**", "<ins>{}</ins>")[figure.rank].format(_plain(figure))
+    if figure.is_text:
+        text = escape_markdown(text)
     return f"{text} {figure.mark}".rstrip()
 
 

@@ -17,6 +17,7 @@ _REPORTS = (
     r"(?:% Needs \\usepackage{booktabs} and \\usepackage{graphicx}\.\n"
     rf"(?:(?!\\end{{table){_LINE})+\\end{{table\*?}}\n+)+",
     r"(?s)<!doctype html>.*?<title>(?:Few-shot uncertainty|Whole-network) report</title>.*",
+    r"(?s)backbone,head,n_way,n_shot,ood,class,accuracy,accuracy_ci95,taken_for,.*",
     r"(?s)(?:backbone,head,n_way,n_shot|network,data,noise,method),(?:dataset,)?metric,score,"
     r"(?:mean,ci95,n_episodes,headline|ood,shift,baseline|ood,(?:shift,)?mean,std,n_seeds),.*",
 )

@@ -23,6 +23,12 @@ def default_interval(provenance: Provenance, cell: Cell, piece: Piece) -> Interv
     return "groups" if provenance.planned[cell].engines else "episodes"
 
 
+def estimated_as(provenance: Provenance, cell: Cell, piece: Piece, interval: Interval) -> Interval:
+    """Episodes that share no image may still share a solver run."""
+    is_grouped = interval == "disjoint" and default_interval(provenance, cell, piece) == "groups"
+    return "groups" if is_grouped else interval
+
+
 def cell_rows(
     provenance: Provenance, cell: Cell, piece: Piece, interval: Interval | None = None
 ) -> Iterator[dict[str, Any]]:
@@ -33,7 +39,7 @@ def cell_rows(
     for column, values in zip(piece.columns, piece.values.T, strict=True):
         count = lasts.get(column.ood, len(values))
         metric = METRICS[column.metric]
-        found = estimate(metric.factor * values, interval)
+        found = estimate(metric.factor * values, estimated_as(provenance, cell, piece, interval))
         failed = int(has_failed[:count].sum())
         yield cell._asdict() | {
             "metric": column.metric,

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from fewshot_uq.data import published
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS
+from fewshot_uq.report.fewshot.averages import OVER
 from fewshot_uq.report.fewshot.comparison import TRANSDUCTIVE_MARK, Comparison
-from fewshot_uq.report.fewshot.series import Series
+from fewshot_uq.report.fewshot.series import AVERAGE, Series
 from fewshot_uq.report.names import distinct
 from fewshot_uq.report.table import commonest, describe_steps
 from fewshot_uq.results.statistics import INTERVALS, SIGNIFICANCE
@@ -21,19 +22,30 @@ _EPISODES = {
 
 def episode_counts(comparison: Comparison) -> str:
     is_disjoint = comparison.options.interval == "disjoint"
-    counts = [(s.estimate if is_disjoint else s.entry).n_episodes for s in comparison.measures]
+    counts = [(s.estimate if is_disjoint else s.entry).n_episodes for s in comparison.parts]
     return distinct([f"{min(counts):,}", f"{max(counts):,}"], " to ")
+
+
+def has_runs(comparison: Comparison) -> bool:
+    return any(series.n_runs > 1 for series in comparison.measures)
 
 
 def intervals(comparison: Comparison, n_episodes: str) -> str:
     """What the ± is. A difference has the interval over groups if either of its rows has."""
     kinds = {entry.interval for entry in comparison.entries}
-    if len(kinds) == 1:
-        return INTERVALS[kinds.pop()].format(n=n_episodes)
-    grouped = (x.title_along("head") for x in comparison.measures if x.entry.interval == "groups")
+    kind = kinds.pop() if len(kinds) == 1 else "episodes"
+    text = INTERVALS[kind].format(n=n_episodes)
+    grouped = (x.title_of("head") for x in comparison.entries if x.estimated_as == "groups")
+    if kind != "groups" and (heads := distinct(grouped)):
+        text += f"; for {heads} and their differences, {INTERVALS['groups'].format(n=n_episodes)}"
+        if kind == "disjoint":
+            text += ", and none if they fill only one group"
+    if not has_runs(comparison):
+        return text
     return (
-        f"{INTERVALS['episodes']}; for {{heads}} and their differences, {INTERVALS['groups']}"
-    ).format(n=n_episodes, heads=distinct(grouped))
+        "a 95% Student-t interval over the runs' means, which covers new runs, widened where "
+        f"runs share their episodes by what those add ({text})"
+    )
 
 
 def is_headline(comparison: Comparison) -> bool:
@@ -56,11 +68,18 @@ def _what(comparison: Comparison) -> str:
 
 
 def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
-    oods = {x.title_along("ood") for x in comparison.measures if x.column.ood}
+    oods = {x.title_along("ood") for x in comparison.measures} - {"", AVERAGE}
     ood = f"OOD: {oods.pop()}. " if len(oods) == 1 else ""
     over = f"{episode_counts(comparison)} {_EPISODES[comparison.options.interval or 'episodes']}"
+    kind = "95%"
+    if has_runs(comparison):
+        counts = [series.n_runs for series in comparison.measures]
+        kind, over = (
+            "95% Student-t",
+            f"{distinct([min(counts), max(counts)], ' to ')} runs of {over}",
+        )
     ranks = " Best {}, second {}.".format(*marks) if comparison.standings else ""
-    return f"{ood}{_what(comparison)}, with 95% intervals over {over}.{ranks}"
+    return f"{ood}{_what(comparison)}, with {kind} intervals over {over}.{ranks}"
 
 
 def leakage(series: Series) -> tuple[bool, str]:
@@ -75,7 +94,7 @@ def leakage(series: Series) -> tuple[bool, str]:
 
 
 def _backbones(comparison: Comparison) -> Iterator[str]:
-    for series in comparison.measures:
+    for series in comparison.parts:
         has_seen, sentence = leakage(series)
         backbone, dataset = series.title_along("backbone"), series.title_along("dataset")
         side = f"On {dataset}, " if "dataset" in comparison.options.columns else ""
@@ -94,9 +113,13 @@ def key(comparison: Comparison) -> Iterator[str]:
         has_mark = any(x.p_holm >= SIGNIFICANCE for x in comparison.differences.values())
         mark = "; n.s.: not significant" if has_mark else ""
         yield f"Δ: paired difference from {comparison.baseline}{mark}."
-    if not comparison.quotes:
+    averaged = (x for x in OVER if any(s.title_along(x) == AVERAGE for s in comparison.measures))
+    if sets := distinct((OVER[x] for x in averaged if x in comparison.options.mean_over), " and "):
+        yield f"{AVERAGE}: over the {sets} shown, which count alike."
+    yield from comparison.describe_quoted()
+    if not (papers := distinct(x.row.source for x in comparison.quotes if x.row.is_built_in)):
         return
-    source = f"‡ Published by {comparison.quotes[0].paper}"
+    source = f"‡ Published by {papers}"
     if all(entry.has_published_files for entry in comparison.entries):
         yield f"{source} from the same feature files."
     else:
@@ -107,14 +130,14 @@ def key(comparison: Comparison) -> Iterator[str]:
 
 
 def _collapses(comparison: Comparison) -> Iterator[str]:
-    shares = {comparison.where(x): x.entry.collapsed_share for x in comparison.measures}
+    shares = {comparison.where(x): x.entry.collapsed_share for x in comparison.parts}
     if counts := listed((f"{where} {share:.0%}" for where, share in shares.items() if share), 12):
         yield f"Collapsed fits, which have given up on some classes, are in the mean: {counts}."
 
 
 def _refuse_unproven_join(comparison: Comparison) -> None:
     """Numbers for classes do not show that two files hold the same images."""
-    names = dict.fromkeys(x.title_along("dataset") for x in comparison.measures)
+    names = dict.fromkeys(x.title_along("dataset") for x in comparison.parts)
     are_numbered = all(map(str.isdecimal, comparison.entries[0].data.classes))
     if len(names) > 1 and are_numbered and "dataset" not in comparison.options.columns:
         raise InputError(
@@ -134,7 +157,7 @@ def _further_data(comparison: Comparison) -> Iterator[str]:
     """Which heads had more than the support set."""
     kinds = {"base": "base classes", "calibration": "calibration classes", "outliers": "outliers"}
     for key, what in kinds.items():
-        given = (x for x in comparison.measures if getattr(x.entry.head_record, key))
+        given = (x for x in comparison.parts if getattr(x.entry.head_record, key))
         if heads := distinct(series.title_along("head") for series in given):
             yield f"Given {what}: {heads}."
 
@@ -148,29 +171,39 @@ def _balance(series: Series) -> str:
 
 def _shares(comparison: Comparison) -> Iterator[str]:
     """Of classes and of OOD images, unless they are the usual ones."""
-    balances = [(comparison.row_of(x), _balance(x)) for x in comparison.measures]
+    balances = [(comparison.row_of(x), _balance(x)) for x in comparison.parts]
     if any(text != "equal" for _, text in balances):
         yield f"The queries' class shares are {commonest(balances)}."
-    counts = {x: x.entry.ood_counts(x.column.ood) for x in comparison.measures if x.column.ood}
+    counts = {x: x.entry.ood_counts(x.column.ood) for x in comparison.parts if x.column.ood}
     shares = [(comparison.row_of(x), f"{n[1] / sum(n):.0%}") for x, n in counts.items()]
     if any(text != "50%" for _, text in shares):
         yield f"The share of OOD images, which sets AUPR's chance, is {commonest(shares)}."
 
 
+def _runs(comparison: Comparison) -> Iterator[str]:
+    """If the figures have different numbers of them."""
+    counts = [(comparison.where(x), str(x.n_runs)) for x in comparison.measures]
+    if len({count for _, count in counts}) > 1:
+        yield f"Runs: {commonest(counts)}."
+        if any(count == "1" for _, count in counts):
+            yield "A single run's ± covers its episodes alone."
+
+
 def warnings(comparison: Comparison) -> Iterator[str]:
     _refuse_unproven_join(comparison)
+    yield from _runs(comparison)
     yield from _transduction(comparison)
     yield from _further_data(comparison)
     yield from _shares(comparison)
-    yield from describe_steps([(s.title_along("head"), s.entry.steps) for s in comparison.measures])
+    yield from describe_steps([(s.title_along("head"), s.entry.steps) for s in comparison.parts])
     yield from _backbones(comparison)
     yield from _collapses(comparison)
 
 
 def troubles(comparison: Comparison) -> Iterator[str]:
-    for series in comparison.measures:
+    for series in comparison.parts:
         yield from series.entry.provenance.cautions(series.entry.cell, series.column)
-    for series in comparison.measures:
+    for series in comparison.parts:
         if failed := series.entry.piece.n_failed:
             yield f"{comparison.where(series)}: {failed:,} non-finite fit(s) are left out"
         if unconverged := series.entry.piece.count("converged", 0):

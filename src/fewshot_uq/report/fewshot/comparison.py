@@ -9,7 +9,7 @@ import numpy as np
 
 from fewshot_uq.metrics.catalogue import METRICS, Metric
 from fewshot_uq.report.entries import Asked
-from fewshot_uq.report.fewshot.series import Series
+from fewshot_uq.report.fewshot.series import AVERAGE, CellEntry, Series
 from fewshot_uq.report.table import Place, ResultTable
 from fewshot_uq.results.provenance import Sweep
 from fewshot_uq.results.statistics import SIGNIFICANCE, Estimate, holm, unpaired_difference
@@ -31,6 +31,10 @@ class Difference(NamedTuple):
         return not np.isnan(self.p_holm)
 
 
+def entries_of(measures: list[Series]) -> list[CellEntry]:
+    return list(dict.fromkeys(part.entry for series in measures for part in series.parts))
+
+
 def _lead(best: Series, other: Series) -> Estimate:
     if best.can_pair_with(other):
         return best.minus(other)
@@ -42,8 +46,12 @@ class Comparison(ResultTable[Series]):
     sweep: Sweep | None = None
 
     def of_only(self, measures: list[Series], **changes: Any) -> Self:
-        entries = list(dict.fromkeys(series.entry for series in measures))
-        return replace(self, entries=entries, measures=measures, **changes)
+        return replace(self, entries=entries_of(measures), measures=measures, **changes)
+
+    @cached_property
+    def parts(self) -> list[Series]:
+        """The single cells' series that its figures are made of."""
+        return list(dict.fromkeys(part for series in self.measures for part in series.parts))
 
     def metric(self, name: str) -> Metric:
         """As it is shown. Results that were stored without pooled ECE have only each episode's."""
@@ -69,7 +77,7 @@ class Comparison(ResultTable[Series]):
     def order(self, series: Series) -> tuple[int, ...]:
         n_way, n_shot = series.setting
         side = self._sides.index(self.side_of(series))
-        shift = ["", *self.shifts].index(series.column.shift)
+        shift = ["", *self.shifts, AVERAGE].index(series.column.shift)
         metric = list(map(Asked.parse, self.options.metrics)).index(series.asked)
         return n_way, side, n_shot, shift, metric
 
@@ -119,7 +127,7 @@ class Comparison(ResultTable[Series]):
             if self.baseline is not None and self.baseline in column:
                 pairs += [(self.baseline, row) for row in column if row != self.baseline]
             for a, b in pairs:
-                if not (column[a].entry.is_flagged or column[b].entry.is_flagged):
+                if not (column[a].is_flagged or column[b].is_flagged):
                     tests[place, frozenset((a, b))] = _lead(column[a], column[b]).p_value
         return dict(zip(tests, holm(list(tests.values())), strict=True))
 
@@ -131,7 +139,7 @@ class Comparison(ResultTable[Series]):
         rankings = []
         for rows in self.rows_by_kind:
             defined = [row for row in rows if row in means]
-            sound = [row for row in defined if not column[row].entry.is_flagged]
+            sound = [row for row in defined if not column[row].is_flagged]
             if higher_is_better is not None and sound and len(defined) > 1:
                 rankings.append(sorted(sound, key=means.__getitem__, reverse=higher_is_better))
         return rankings
@@ -172,8 +180,9 @@ class Comparison(ResultTable[Series]):
     def where(self, series: Series) -> str:
         """A cell, in a caption's words."""
         row = series.title_along("backbone" if self.options.rows == "backbone" else "head")
-        side = self.side_of(series)
-        return f"{row} at {series.entry.cell.setting}" + (f" on {side}" if side else "")
+        on = f" on {side}" if (side := self.side_of(series)) else ""
+        run = f" in run {series.entry.run_number}" if series.entry.run_number else ""
+        return f"{row} at {series.entry.cell.setting}{on}{run}"
 
     @cached_property
     def differences(self) -> dict[tuple[str, Place], Difference]:

@@ -68,11 +68,11 @@ class Experiment:
         else:
             prints = self.provenance.episode_fingerprints[cell.setting][str(count)]
         data = self.provenance.data
-        identity = prints["support"], prints["query"], data.id.classes
+        identity = prints["support"], prints["query"], tuple(data.id.classes)
         if not ood:
             return identity
         key = list(prints)[2 + list(data.ood).index(ood)]
-        return *identity, prints[key], data.ood[ood].classes
+        return *identity, prints[key], tuple(data.ood[ood].classes)
 
 
 def _refuse_repeated_shards(read: list[tuple[Path, Provenance]]) -> None:

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from fewshot_uq.report.entries import grouped
 from fewshot_uq.report.fewshot import means
+from fewshot_uq.report.fewshot.caption import has_runs
 from fewshot_uq.report.fewshot.comparison import Comparison
-from fewshot_uq.report.fewshot.series import CellEntry
+from fewshot_uq.report.fewshot.series import AVERAGE, CellEntry
 from fewshot_uq.report.figures import curves, dirichlet
 from fewshot_uq.report.figures.style import Plot
 from fewshot_uq.results.samples import PICTURES_NAME, Picture, Pictures
@@ -29,7 +30,7 @@ def _first_entries(comparison: Comparison) -> dict[str, CellEntry]:
 def _of_samples(comparison: Comparison, kinds: Sequence[str]) -> Iterator[Plot]:
     entries = _first_entries(comparison)
     samples = {row: sample for row, entry in entries.items() if (sample := entry.sample())}
-    if not samples:
+    if not samples or comparison.measures[0].title_along("dataset") == AVERAGE:
         return
     names = comparison.options.ood or [name for x in samples.values() for name in x.outside]
     oods = {name: comparison.titled(name) for name in names}
@@ -55,8 +56,9 @@ def comparison_plots(comparison: Comparison, kinds: Sequence[str]) -> Iterator[P
         plots = list(means.against_swept_options(side)) if "sweep" in kinds else []
         by_head = side.with_heads_as_rows()  # bare values would say nothing in a legend
         plots += (plot for kind in kinds if kind in _OF_MEANS for plot in _OF_MEANS[kind](by_head))
-        if others := [kind for kind in kinds if kind not in (*_OF_MEANS, "sweep")]:
-            plots += _of_samples(by_head, others)
+        if others := [kind for kind in kinds if kind not in (*_OF_MEANS, "sweep", "confusions")]:
+            of_run = " Of the first run." if has_runs(side) else ""
+            plots += (x._replace(caption=x.caption + of_run) for x in _of_samples(by_head, others))
         prefix = f"{title}: " if title else ""
         for name, caption, figure in plots:
             suffix = f" of {side.sweep.of}" if side.sweep and not name.startswith("sweep") else ""

@@ -6,6 +6,8 @@ from typing import Any
 
 from fewshot_uq.config.report import EpisodeSelection
 from fewshot_uq.report.entries import grouped
+from fewshot_uq.report.fewshot.averages import with_averages
+from fewshot_uq.report.fewshot.comparison import entries_of
 from fewshot_uq.report.fewshot.labels import data_identity
 from fewshot_uq.report.fewshot.selection import in_order
 from fewshot_uq.report.fewshot.series import Series
@@ -58,18 +60,33 @@ def _with_sweeps_apart(whole: ComparisonTable) -> Iterator[ComparisonTable]:
     yield from parts
 
 
+def _fixed(options: EpisodeSelection) -> list[str]:
+    return [x for x in ("head", "backbone") if x not in (options.rows, *options.columns)]
+
+
+def by_table(series: Sequence[Series], options: EpisodeSelection) -> list[list[Series]]:
+    """For each data set, backbone and head that is neither a row nor a column, with averages."""
+
+    def common(item: Series) -> Hashable:
+        data = None if "dataset" in options.columns else data_identity(item.entry)
+        return data, *map(item.title_along, _fixed(options))
+
+    return [with_averages(members, options) for members in grouped(series, common)]
+
+
 def _comparison(
-    members: list[Series], fixed: list[str], options: EpisodeSelection, shifts: Sequence[str]
+    members: list[Series], options: EpisodeSelection, shifts: Sequence[str]
 ) -> ComparisonTable:
     first = members[0]
-    data = distinct((x.title_along("dataset") for x in members), " and ")
+    fixed = _fixed(options)
+    data = distinct((x.title_of("dataset") for x in entries_of(members)), " and ")
     models = " with ".join(map(first.title_along, fixed))
     stem = f"{' with '.join(map(first.stored_along, fixed))} on {first.entry.data.name}"
     title = f"{models} on {data}" if models else data
     return ComparisonTable(
         title=f"{title}, under shift" if shifts else title,
         stem=stem,
-        entries=list(dict.fromkeys(series.entry for series in members)),
+        entries=entries_of(members),
         measures=members,
         options=options,
         shifts=shifts,
@@ -79,21 +96,14 @@ def _comparison(
 def tables_of(
     series: Sequence[Series], options: EpisodeSelection, shifts: Sequence[str] = ()
 ) -> list[ComparisonTable]:
-    """One for each data set, backbone and head that is neither a row nor a column."""
     if options.rows == "ood" and not all(item.column.ood for item in series):
         raise InputError("With OOD sets as rows, choose OOD metrics only, such as ood_aupr.")
-    fixed = [x for x in ("head", "backbone") if x not in (options.rows, *options.columns)]
-
-    def common(item: Series) -> Hashable:
-        data = None if "dataset" in options.columns else data_identity(item.entry)
-        return data, *map(item.title_along, fixed)
-
     found = []
-    for members in grouped(series, common):
+    for members in by_table(series, options):
         # In a table of shifts, clean queries stand beside shifted ones and never alone.
         asked = {x.asked for x in members if x.column.shift or not shifts}
         if members := [x for x in members if x.asked in asked]:
-            found.append(_comparison(members, fixed, options, shifts))
+            found.append(_comparison(members, options, shifts))
     if options.sweeps and options.rows == "head":
         found = [part for whole in found for part in _with_sweeps_apart(whole)]
     if found and options.baseline not in (None, "none") and not any(x.baseline for x in found):

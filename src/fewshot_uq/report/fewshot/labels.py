@@ -56,6 +56,14 @@ def _backbones_and_heads(
     return zip(backbones, heads, strict=True)
 
 
+def name_as_runs(entries: list[CellEntry]) -> None:
+    """Namesakes stay so, unless they are other data."""
+    names = [entry.data.name for entry in entries]
+    data = told_apart(entries, names, names, lambda x: len(set(map(data_identity, x))) > 1)
+    for entry, dataset in zip(entries, data, strict=True):
+        entry.names = {"dataset": dataset, "backbone": entry.backbone, "head": entry.label}
+
+
 def tell_apart(entries: list[CellEntry], has_data_as_columns: bool) -> None:
     """Labels differ among all entries, for data frames. Names need only within one data set."""
     everywhere = [None] * len(entries)

@@ -57,7 +57,7 @@ def _dot_figure(by_row: dict[str, Series], order: list[str], **labels: str) -> F
         mean = series.estimate.mean
         index = order.index(row)
         axes.errorbar(mean, y, xerr=series.estimate.ci95, capsize=1.5, **look(index))
-        if series.entry.is_flagged:
+        if series.is_flagged:
             flag(axes, (mean, y), index)
     axes.set_yticks(range(len(by_row)), list(by_row))
     axes.grid(axis="y", color="0.9", linewidth=0.5)

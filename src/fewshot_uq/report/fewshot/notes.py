@@ -16,7 +16,7 @@ from fewshot_uq.runtime.errors import listed
 
 def _metrics(comparison: Comparison) -> Iterator[str]:
     for asked in map(Asked.parse, comparison.options.metrics):
-        if series := [item for item in comparison.measures if item.asked == asked]:
+        if series := [item for item in comparison.parts if item.asked == asked]:
             scores = commonest([(item.title_along("head"), item.column.score) for item in series])
             yield from comparison.describe_metric(series, f"ranked by {scores}")
 
@@ -83,7 +83,7 @@ def _tests(comparison: Comparison) -> Iterator[str]:
 
 
 def _undefined(comparison: Comparison) -> Iterator[str]:
-    for series in comparison.measures:
+    for series in comparison.parts:
         count = int(np.isnan(series.values).sum()) - series.entry.piece.n_failed
         if count and not (series.entry.interval == "disjoint" and series.column.ood):
             title = comparison.metric(series.asked.metric).title
@@ -101,6 +101,6 @@ def notes(comparison: Comparison) -> Iterator[str]:
     yield from _metrics(comparison)
     yield from _tests(comparison)
     yield from _varying_options(comparison)
-    yield from (text for series in comparison.measures for text in _data(series))
+    yield from (text for series in comparison.parts for text in _data(series))
     if undefined := listed(dict.fromkeys(_undefined(comparison)), 12, "; "):
         yield f"Left out where undefined: {undefined} episode(s)."

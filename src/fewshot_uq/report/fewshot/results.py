@@ -1,5 +1,6 @@
 """Few-shot results as Python sees them: data frames, tables and figures."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,21 +9,49 @@ from typing import Any
 import pandas as pd
 
 from fewshot_uq.config.report import EpisodeSelection
-from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.metrics.catalogue import METRICS, Column
+from fewshot_uq.report.entries import Asked
+from fewshot_uq.report.fewshot.averages import require_averages
+from fewshot_uq.report.fewshot.classes import class_tables
+from fewshot_uq.report.fewshot.comparison import entries_of
 from fewshot_uq.report.fewshot.experiments import Experiment
-from fewshot_uq.report.fewshot.grouping import tables_of
+from fewshot_uq.report.fewshot.grouping import by_table, tables_of
+from fewshot_uq.report.fewshot.runs import over_runs
 from fewshot_uq.report.fewshot.selection import by_stored_names, select_entries, usual_metrics
-from fewshot_uq.report.fewshot.series import CellEntry, Series
+from fewshot_uq.report.fewshot.series import AVERAGE, CellEntry, Mean, Series
 from fewshot_uq.report.fewshot.table import ComparisonTable
+from fewshot_uq.report.names import distinct
 from fewshot_uq.report.results import Origin, Report
 from fewshot_uq.report.selection import Selected
 from fewshot_uq.report.table import commonest
+from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.summary import cell_rows
 from fewshot_uq.runtime.errors import InputError
 
 
-def _data_column(entry: CellEntry, options: EpisodeSelection) -> dict[str, str]:
-    return {"dataset": entry.data.name} if "dataset" in options.columns else {}
+def _keys(series: Series, options: EpisodeSelection) -> dict[str, Any]:
+    """The columns of a data frame that say which figure it is."""
+    entry = series.entry
+    keys = entry.labels
+    if entry.names["dataset"] == AVERAGE:
+        keys |= entry.names
+    elif "dataset" in options.columns:
+        keys["dataset"] = entry.data.name
+    return keys | series.column._asdict()
+
+
+def _row(series: Series, parts: list[dict[str, Any]], options: EpisodeSelection) -> dict[str, Any]:
+    """From its parts' rows of `summary.csv`."""
+    row = parts[0] | _keys(series, options)
+    if isinstance(series, Mean):
+        row |= {"mean": series.estimate.mean, "ci95": series.estimate.ci95}
+        row |= {"n_episodes": series.estimate.n_episodes, "interval": series.interval_with(series)}
+        row["cautions"] = distinct(filter(None, (part["cautions"] for part in parts)), "; ")
+        row["saw_test_classes"] = distinct((part["saw_test_classes"] for part in parts), "; ")
+        of_cells = {x.entry: part for x, part in zip(series.parts, parts, strict=True)}.values()
+        for key in ("n_failed", "n_undefined", "n_collapsed"):
+            row[key] = pd.Series([part[key] for part in of_cells]).sum(min_count=1)
+    return row | {"n_runs": series.n_runs} if "run" in options.mean_over else row
 
 
 class Results(Report):
@@ -33,6 +62,7 @@ class Results(Report):
     _figure_kinds = (
         *("shots", "sweep", "shift", "differences"),
         *("precision-recall", "roc", "reliability", "risk-coverage", "densities", "simplex"),
+        "confusions",
     )
 
     def __init__(self, experiments: Sequence[Experiment]) -> None:
@@ -51,18 +81,24 @@ class Results(Report):
 
     def _selected(self, selection: dict[str, Any]) -> Selected[CellEntry]:
         options = by_stored_names(self._options(selection), self._experiments)
-        return Selected(select_entries(self._experiments, options), options)
-
-    def _tables_of(self, selected: Selected[CellEntry]) -> list[ComparisonTable]:
-        entries, options = selected.entries, selected.options
+        selected = Selected(select_entries(self._experiments, options), options)
         cells = [cell for x in self._experiments for cell in x.provenance.cells]
         selected.give_titles(name for cell in cells for name in (cell.head, cell.backbone))
+        if "run" in options.mean_over:
+            selected.entries = over_runs(selected.entries, options)
+        return selected
+
+    def _tables_of(self, selected: Selected[CellEntry]) -> Sequence[Any]:
+        entries, options = selected.entries, selected.options
+        if options.by_class:
+            return list(class_tables(selected))
         tables = []
         for shifts in [[], selected.shifts] if selected.shifts else [[]]:
             metrics = options.metrics or usual_metrics(entries, options.rows, bool(shifts))
             selected.require(metrics)
-            series = [Series(*found) for found in selected.measures(entries, metrics, shifts)]
+            series = [Series.of(*found) for found in selected.measures(entries, metrics, shifts)]
             tables += tables_of(series, options.model_copy(update={"metrics": metrics}), shifts)
+        require_averages([x for table in tables for x in table.measures], options.mean_over)
         return tables
 
     def _origins(self, tables: Sequence[ComparisonTable]) -> Iterator[Origin]:
@@ -81,23 +117,34 @@ class Results(Report):
             title = ", ".join(folder.name for folder in experiment.folders)
             yield Origin(title, lines, run, provenance.as_json())
 
-    def to_dataframe(self, **selection: Any) -> pd.DataFrame:
-        """The rows of `summary.csv`: means and intervals, in percent."""
+    def _measured(self, selection: dict[str, Any]) -> pd.DataFrame:
         selected = self._selected(selection)
-        rows = []
-        for entry in selected.entries:
-            keys = entry.labels | _data_column(entry, selected.options)
-            found = cell_rows(entry.provenance, entry.cell, entry.piece, entry.interval)
-            rows += [
-                row | keys
-                for column, row in zip(entry.columns, found, strict=True)
-                if selected.lists(column)
-            ]
-        same = ["backbone", "head", "n_way", "n_shot", "metric", "score", "ood", "shift"]
-        return pd.DataFrame(rows).drop_duplicates(same, ignore_index=True)
+        options = selected.options
+        if options.by_class:
+            return pd.concat((x.as_frame() for x in class_tables(selected)), ignore_index=True)
+        series = [
+            Series.of(entry, Asked(column.metric, column.score), column)
+            for entry in selected.entries
+            for column in filter(selected.lists, entry.columns)
+        ]
+        series = list(dict.fromkeys(itertools.chain(series, *by_table(series, options))))
+        require_averages(series, options.mean_over)
+        stored = {
+            x: dict(
+                zip(x.columns, cell_rows(x.provenance, x.cell, x.piece, x.interval), strict=True)
+            )
+            for x in entries_of(series)
+        }
+        frame = pd.DataFrame(
+            _row(x, [stored[part.entry][part.column] for part in x.parts], options) for x in series
+        )
+        same = frame.columns.intersection([*Cell._fields, *Column._fields, "dataset"])
+        return frame.drop_duplicates(same, ignore_index=True)
 
     def per_episode(self, **selection: Any) -> pd.DataFrame:
         """One row an episode, in percent. Columns are named `metric[:score][:OOD set or shift]`."""
+        if selection.get("mean_over") or selection.get("by_class"):
+            raise InputError("per_episode lists single cells. Leave out mean_over and by_class.")
         frames = []
         for entry in self._selected(selection).entries:
             piece = entry.piece
@@ -109,6 +156,8 @@ class Results(Report):
 
     def differences(self, **selection: Any) -> pd.DataFrame:
         """Each row of the table less the baseline, on identical episodes, with p-values."""
+        if selection.get("by_class"):
+            raise InputError("Differences are not given by class. Leave out --by-class.")
         rows = []
         for table in self._tables(selection):
             for (row, place), (estimate, p_holm) in table.differences.items():
@@ -122,8 +171,7 @@ class Results(Report):
                     "p": math.nan if math.isnan(p_holm) else estimate.p_value,
                     "p_holm": p_holm,
                 }
-                keys = series.entry.labels | _data_column(series.entry, table.options)
-                rows.append(keys | series.column._asdict() | found)
+                rows.append(_keys(series, table.options) | found)
         if not rows:
             raise InputError("Nothing can be paired: no two rows have equal episode fingerprints.")
         frame = pd.DataFrame(rows)  # a table of shifts repeats the clean queries

@@ -12,7 +12,7 @@ from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.metrics.catalogue import HEADLINE, OF_SHIFTS
 from fewshot_uq.report.fewshot.experiments import Experiment
-from fewshot_uq.report.fewshot.labels import tell_apart
+from fewshot_uq.report.fewshot.labels import name_as_runs, tell_apart
 from fewshot_uq.report.fewshot.series import CellEntry
 from fewshot_uq.report.names import require_known, stored_name
 from fewshot_uq.results.pieces import Cell
@@ -65,6 +65,10 @@ def by_stored_names(
         named["sweeps"] = not meant or len(named["heads"]) > len(meant)
     if options.rows in options.columns:
         raise InputError(f"A {options.rows} cannot be both a row and a column.")
+    if options.rows == "ood" and (options.quoted or "ood" in options.mean_over):
+        raise InputError("--quoted and --mean-over ood need OOD sets as columns, not as --rows.")
+    if "dataset" in options.mean_over and "dataset" not in options.columns:
+        named["columns"] = (*options.columns, "dataset")
     if options.rows == "ood" and not options.shift:
         named["shift"] = (Source(source="none"),)
     if isinstance(options.baseline, int | float):  # a sweep's row
@@ -96,7 +100,10 @@ def select_entries(experiments: Sequence[Experiment], options: EpisodeSelection)
         entries.sort(key=lambda entry: options.heads.index(entry.cell.head))
     for entry in entries:
         entry.experiment.require_whole(entry.cell, entry.n_episodes)
-    tell_apart(entries, "dataset" in options.columns)
+    if "run" in options.mean_over:
+        name_as_runs(entries)
+    else:
+        tell_apart(entries, "dataset" in options.columns)
     return entries
 
 

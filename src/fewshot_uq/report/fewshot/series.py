@@ -1,5 +1,6 @@
 """A finished cell, and one of its metrics episode by episode."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -10,7 +11,8 @@ from fewshot_uq.config.report import Interval
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data import published
 from fewshot_uq.metrics.catalogue import METRICS, Column
-from fewshot_uq.report.entries import Entry, Measure, Point
+from fewshot_uq.report.entries import Asked, Entry, Measure, Point
+from fewshot_uq.report.fewshot.combining import Term, combined
 from fewshot_uq.report.fewshot.experiments import Experiment
 from fewshot_uq.report.names import data_title, method_title, shift_title
 from fewshot_uq.results.pieces import Cell, Piece
@@ -23,9 +25,11 @@ from fewshot_uq.results.provenance import (
 )
 from fewshot_uq.results.samples import Sample, sound_sample
 from fewshot_uq.results.statistics import Estimate, estimate
-from fewshot_uq.results.summary import default_interval
+from fewshot_uq.results.summary import default_interval, estimated_as
 from fewshot_uq.runtime.errors import InputError
 
+AVERAGE = "Average"  # in place of the name of an OOD set, a shift or a data set
+RUNS = "runs"  # in place of an interval's name
 _LEAST_COLLAPSED_SHARE = 0.01
 
 
@@ -41,6 +45,8 @@ class CellEntry(Entry):
     protocol: str
     has_published_files: bool
     names: dict[str, str] = field(default_factory=dict)  # by dimension, told apart within a table
+    runs: "list[CellEntry]" = field(default_factory=list)  # if it stands for their mean
+    run_number: int = 0  # from 1 as they were given, if it is one of several
 
     @classmethod
     def of(cls, experiment: Experiment, cell: Cell, count: int, interval: Interval | None) -> Self:
@@ -72,11 +78,29 @@ class CellEntry(Entry):
 
     @property
     def columns(self) -> list[Column]:
-        return self.piece.columns
+        """Of several runs, those that all have."""
+        own = self.piece.columns
+        if not self.runs:
+            return own
+        return [x for x in own if all(self.column_in(run, x) in run.columns for run in self.runs)]
+
+    def column_in(self, run: "CellEntry", column: Column) -> Column:
+        """A run may have other names for its files of OOD features."""
+        return column._replace(ood=column.ood and run.oods[self.oods.index(column.ood)])
 
     @cached_property
     def interval(self) -> Interval:
         return self.asked_interval or default_interval(self.provenance, self.cell, self.piece)
+
+    @cached_property
+    def estimated_as(self) -> Interval:
+        return estimated_as(self.provenance, self.cell, self.piece, self.interval)
+
+    def episode_identity(self, ood: str = "") -> Hashable:
+        return self.experiment.episode_identity(self.cell, self.n_episodes, self.interval, ood)
+
+    def title_of(self, dimension: str) -> str:
+        return self.titled(self.names[dimension])
 
     @property
     def labels(self) -> dict[str, Any]:
@@ -161,6 +185,23 @@ class CellEntry(Entry):
 class Series(Measure[CellEntry]):
     """One metric of one cell, in percent for each episode."""
 
+    @staticmethod
+    def of(entry: CellEntry, asked: Asked, column: Column) -> "Series":
+        """Or their mean, if the entry has runs."""
+        if not entry.runs:
+            return Series(entry, asked, column)
+        runs = [Series(run, asked, entry.column_in(run, column)) for run in entry.runs]
+        return Mean(entry, asked, column, [(1, runs)])
+
+    @property
+    def terms(self) -> "Terms":
+        return [(1, [self])]
+
+    @property
+    def parts(self) -> "list[Series]":
+        """The single cells' series that it is made of."""
+        return [part for _, runs in self.terms for part in runs]
+
     @cached_property
     def values(self) -> np.ndarray:
         stored = self.entry.piece.values[:, self.entry.columns.index(self.column)]
@@ -168,35 +209,53 @@ class Series(Measure[CellEntry]):
 
     @cached_property
     def estimate(self) -> Estimate:
-        return estimate(self.values, self.entry.interval)
+        return estimate(self.values, self.entry.estimated_as)
+
+    @property
+    def is_flagged(self) -> bool:
+        return any(part.entry.is_flagged for part in self.parts)
 
     @property
     def point(self) -> Point:
-        return Point(self.estimate.mean, self.estimate.ci95, self.entry.is_flagged)
+        return Point(self.estimate.mean, self.estimate.ci95, self.is_flagged)
 
     @property
     def setting(self) -> tuple[int, int]:
         return self.entry.cell.n_way, self.entry.cell.n_shot
 
+    @property
+    def n_runs(self) -> int:
+        return len(self.terms[0][1])
+
     def stored_along(self, dimension: str) -> str:
-        return self.column.ood if dimension == "ood" else self.entry.labels[dimension]
+        if dimension in Column._fields:
+            return getattr(self.column, dimension)
+        return (self.entry.names | self.entry.labels)[dimension]
 
     def title_along(self, dimension: str) -> str:
-        name = self.column.ood if dimension == "ood" else self.entry.names[dimension]
-        return self.entry.titled(name)
+        if dimension in Column._fields:
+            return self.entry.titled(self.stored_along(dimension))
+        return self.entry.title_of(dimension)
+
+    def _episodes(self, with_ood: bool) -> list[list[Hashable]]:
+        """For each term, those of each run, or once if the runs share them."""
+        found = []
+        for _, runs in self.terms:
+            own = [x.entry.episode_identity(x.column.ood if with_ood else "") for x in runs]
+            found.append(own if len(set(own)) > 1 else own[:1])
+        return found
 
     def can_pair_with(self, other: "Series") -> bool:
         """Two OOD sets pair by their support sets and queries alone."""
-        ood = self.column.ood if self.column.ood == other.column.ood else ""
-        mine, theirs = (
-            x.experiment.episode_identity(x.cell, x.n_episodes, x.interval, ood)
-            for x in (self.entry, other.entry)
-        )
-        return mine == theirs
+        with_ood = self.column.ood == other.column.ood
+        return self._episodes(with_ood) == other._episodes(with_ood)
 
-    def interval_with(self, other: "Series") -> Interval:
+    def interval_with(self, other: "Series") -> str:
         """Differences come in groups if either's episodes do."""
-        return "groups" if other.entry.interval == "groups" else self.entry.interval
+        if max(self.n_runs, other.n_runs) > 1:
+            return RUNS
+        kinds = [part.entry.interval for part in (*self.parts, *other.parts)]
+        return "groups" if "groups" in kinds else kinds[0]
 
     def minus(self, other: "Series") -> Estimate:
         if not self.can_pair_with(other):
@@ -205,4 +264,39 @@ class Series(Measure[CellEntry]):
                 f"{self.entry.cell.setting}: their episode fingerprints differ. Use the same data, "
                 "seed and episode count."
             )
-        return estimate(self.values - other.values, self.interval_with(other))
+        if len(parts := [*self.parts, *other.parts]) == 2:
+            return estimate(parts[0].values - parts[1].values, _estimated_as(parts))
+        return _combined([*self.terms, *((-weight, runs) for weight, runs in other.terms)])
+
+
+Terms = list[tuple[float, list[Series]]]
+"""Each a weight, and the runs whose mean it weighs."""
+
+
+def _estimated_as(parts: list[Series]) -> Interval:
+    kinds = [part.entry.estimated_as for part in parts]
+    return "groups" if "groups" in kinds else kinds[0]
+
+
+def _combined(terms: Terms) -> Estimate:
+    found = []
+    for weight, runs in terms:
+        episodes = {run.entry.episode_identity() for run in runs}
+        is_shared = len(runs) == 1 or len(episodes) < len(runs)
+        found.append(Term(weight, [run.values for run in runs], is_shared))
+    return combined(found, _estimated_as([run for _, runs in terms for run in runs]))
+
+
+@dataclass(frozen=True, eq=False)
+class Mean(Series):
+    """Over runs, OOD sets, shifts or data sets. Only its parts have values for each episode."""
+
+    _terms: Terms
+
+    @property
+    def terms(self) -> Terms:
+        return self._terms
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        return _combined(self.terms)

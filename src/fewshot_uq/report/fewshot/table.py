@@ -3,22 +3,23 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-from fewshot_uq.data import published
-from fewshot_uq.metrics.catalogue import HEADLINE
 from fewshot_uq.report.fewshot import caption
 from fewshot_uq.report.fewshot.comparison import Comparison, Standing
 from fewshot_uq.report.fewshot.notes import notes
+from fewshot_uq.report.fewshot.series import AVERAGE, Series
 from fewshot_uq.report.layout import UNDEFINED, Block, Figure, Group
-from fewshot_uq.report.table import Place, Quote
+from fewshot_uq.report.quoted import QuotedRow
+from fewshot_uq.report.table import Place
 from fewshot_uq.results.statistics import SIGNIFICANCE
 
 _ROW_TITLES = {"head": "Head", "backbone": "Backbone", "ood": "OOD set"}
-_PUBLISHED_SCORES = {"accuracy": "", "conf_aupr": "max_alpha", "ood_aupr": "alpha0"}
 
 
 class ComparisonTable(Comparison):
+    published: ClassVar = {"iedl-few-shot.csv": "Deng et al. (ICML 2023, Table 4)"}
+
     @cached_property
     def row_title(self) -> str:  # type: ignore[override]
         if self.sweep:
@@ -47,28 +48,20 @@ class ComparisonTable(Comparison):
             rows[f"Δ {row}"][place] = figure
         return rows
 
-    def _is_as_published(self, place: Place) -> bool:
-        """Their OOD figures stand beside the only OOD set, or among several beside CUB."""
-        metric, score = place.asked
-        if metric not in HEADLINE or score not in ("", _PUBLISHED_SCORES[metric]):
-            return False
-        data = next(iter(self.columns[place].values())).entry.data
-        is_mini = data.published_file or "mini" in f"{data.name} {data.split}".casefold()
-        if "dataset" in self.options.columns and not is_mini:
-            return False
-        is_only_ood = len(self._oods) == 1 and place.ood != "held-out"
-        return not place.ood or "cub" in place.ood.casefold() or is_only_ood
+    def names_of(self, series: Series) -> dict[str, str]:
+        return {key: series.entry.names[key] for key in ("dataset", "backbone")}
 
-    def find_quotes(self) -> Iterator[Quote]:
+    def takes_published(self, row: QuotedRow, series: Series) -> bool:
+        """Their OOD figures stand beside the only OOD set, or among several beside CUB."""
         if self.options.rows == "ood" or self.shifts or (self.sweep and not self.options.published):
-            return
-        decimals = min(self.options.decimals, 2)
-        for (head, *setting), figures in published.TABLE.items():
-            for place in filter(self._is_as_published, self.columns):
-                if list(place.setting) == setting:
-                    mean, interval = figures[HEADLINE.index(place.asked.metric)]
-                    figure = Figure(f"{mean:.{decimals}f}", f"{interval:.{decimals}f}")
-                    yield Quote(head, place, figure, "Deng et al. (ICML 2023, Table 4)")
+            return False
+        data, ood = series.entry.data, series.column.ood
+        is_mini = data.published_file or "mini" in f"{data.name} {data.split}".casefold()
+        is_theirs = is_mini and series.entry.names["dataset"] != AVERAGE
+        if "dataset" in self.options.columns and not is_theirs:
+            return False
+        is_only_ood = len(self._oods) == 1 and ood != "held-out"
+        return not ood or "cub" in ood.casefold() or is_only_ood
 
     def _group_title(self, place: Place) -> tuple[str, int]:
         parts = [*filter(None, [place.side, place.setting_title, self.shift_title(place)])]
@@ -98,7 +91,7 @@ class ComparisonTable(Comparison):
         blocks = [{row: dict(self._measured(row)) for row in rows} for rows in self.rows_by_kind]
         if self.shows_differences:
             blocks.append(self._difference_rows())
-        return [*blocks, self.published_rows()]
+        return [*blocks, self.quoted_rows()]
 
     summary = caption.summary
     key = caption.key

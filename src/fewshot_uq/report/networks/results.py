@@ -32,6 +32,7 @@ def _table(
         measures=[OverSeeds(*found) for found in selected.measures(entries, metrics, shifts)],
         options=selected.options.model_copy(update={"metrics": metrics, "ood": oods}),
         shifts=shifts,
+        noise=first.plan.training.noise,
     )
 
 
@@ -83,8 +84,7 @@ class NetworkResults(Report):
             for column in filter(selected.lists, entry.columns):
                 yield entry, column, names | {"method": entry.label} | column._asdict()
 
-    def to_dataframe(self, **selection: Any) -> pd.DataFrame:
-        """The rows of `summary.csv`: means and standard deviations over seeds, in percent."""
+    def _measured(self, selection: dict[str, Any]) -> pd.DataFrame:
         return pd.DataFrame(
             keys
             | entry.spread(column)._asdict()

@@ -2,23 +2,28 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.report.entries import Asked
 from fewshot_uq.report.layout import Block, Figure, Group
 from fewshot_uq.report.names import distinct
 from fewshot_uq.report.networks import caption
-from fewshot_uq.report.networks.published import IEDL, RATIO_CAVEAT, published_figure
 from fewshot_uq.report.networks.rows import OverSeeds
-from fewshot_uq.report.table import Place, Quote, ResultTable, describe_steps
+from fewshot_uq.report.quoted import QuotedRow
+from fewshot_uq.report.table import Place, ResultTable, describe_steps
 
 _SHORT_SCORES = {
     "mutual_information": "mutual inf.",
     "differential_entropy": "diff. entropy",
     "expected_entropy": "exp. entropy",
 }
-
+_IEDL = "Deng et al. (ICML 2023, Table 3; mean of 5 runs)"
+# Measured with Posterior Network's published weights: see results/networks/README.md.
+_RATIO_CAVEAT = (
+    "The published figures of Posterior Network on MNIST fit five OOD images to each test image, "
+    "which lowers AUPR, and those of dropout and the Prior Networks may share that."
+)
 _TRAINING = Group("Training", ["Seeds", "Epochs"], room=1, is_aside=True)
 
 
@@ -26,6 +31,10 @@ class NetworkTable(ResultTable[OverSeeds]):
     """Of one set-up and one data set. Nothing is marked as best: a few seeds cannot tell."""
 
     row_title = "Method"
+    published: ClassVar = {
+        "prior-networks.csv": "Malinin and Gales (NeurIPS 2018)",
+        "iedl-networks.csv": _IEDL,
+    }
 
     def row_of(self, measure: OverSeeds) -> str:
         return measure.entry.title
@@ -43,11 +52,15 @@ class NetworkTable(ResultTable[OverSeeds]):
             asked.index(measure.asked),
         )
 
-    def find_quotes(self) -> Iterator[Quote]:
-        for x in self.measures:
-            if found := published_figure(x.entry, x.column):
-                figure, paper = found
-                yield Quote(x.entry.plan.training.method, self.place_of(x), Figure(figure), paper)
+    def names_of(self, measure: OverSeeds) -> dict[str, str]:
+        entry = measure.entry
+        return {"dataset": entry.data.train.name, "backbone": entry.plan.training.network}
+
+    def takes_published(self, row: QuotedRow, measure: OverSeeds) -> bool:
+        """Beside the same method and score, and with noise only on their scale of pixels."""
+        training = measure.entry.plan.training
+        is_their_scale = not training.noise or training.pixel_range == [-1, 1]
+        return is_their_scale and (row.head, row.score) == (training.method, measure.column.score)
 
     def _group_title(self, place: Place) -> str:
         metric = METRICS[place.asked.metric]
@@ -77,7 +90,7 @@ class NetworkTable(ResultTable[OverSeeds]):
         for place, column in self.columns.items():
             for row, measure in column.items():
                 rows[row][place] = self.figure(*measure.point[:2])
-        return [rows, self.published_rows()]
+        return [rows, self.quoted_rows()]
 
     def summary(self, marks: tuple[str, str]) -> str:
         return "Percent; mean ± standard deviation over seeds, which is no confidence interval."
@@ -93,11 +106,13 @@ class NetworkTable(ResultTable[OverSeeds]):
         shown = {place.asked for place in self.columns}
         if absent := distinct(x for x in self.options.metrics if Asked.parse(x) not in shown):
             yield f"No method here has {absent}."
-        if papers := distinct((quote.paper for quote in self.quotes), " and "):
+        yield from self.describe_quoted()
+        built_in = [quote.row for quote in self.quotes if quote.row.is_built_in]
+        if papers := distinct((row.source for row in built_in), " and "):
             yield f"‡ Published by {papers}, from their own training."
         # The I-EDL paper's code gives its figures for EDL and I-EDL, and none of the others.
-        if any(x.paper == IEDL and x.method not in ("edl", "iedl") for x in self.quotes):
-            yield RATIO_CAVEAT
+        if any(x.source == _IEDL and x.head not in ("edl", "iedl") for x in built_in):
+            yield _RATIO_CAVEAT
 
     def plots(self, kinds: Sequence[str]) -> Iterator[Any]:
         from fewshot_uq.report.networks.figures import network_plots
