@@ -29,6 +29,8 @@ _ESCAPES = str.maketrans(
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
         '"': r"\texttt{\char34}",
+        "“": "``",
+        "”": "''",
         "[": "{[}",  # after a line break, these two would be read as its options
         "*": "{*}",
     }

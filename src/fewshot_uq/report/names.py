@@ -13,11 +13,25 @@ from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.named import named_set
 from fewshot_uq.data.readers.base import plain
 from fewshot_uq.methods.registry import METHODS
+from fewshot_uq.results.pieces import Cell
+from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.runtime.errors import InputError, near_misses, suggestion
 
+ALL_WAYS = 0
 # Before options, folder, classes or noise.
 _STEM = re.compile(r"(.+?)((?:\(| \(| \[|@|, noise ).*)?", re.DOTALL)
 _PAIR = re.compile(r"((?:[^=(]|\([^)]*\))+)=(.*)", re.DOTALL)
+
+
+def setting_of(provenance: Provenance, cell: Cell) -> tuple[int, int]:
+    """Ways and shots. With a fixed test set, data sets of any number of classes share a setting."""
+    return ALL_WAYS if provenance.data.test else cell.n_way, cell.n_shot
+
+
+def setting_title(n_way: int, n_shot: int) -> str:
+    if n_way != ALL_WAYS:
+        return f"{n_way}-way {n_shot}-shot"
+    return f"{n_shot}-shot" if n_shot else "Zero-shot"
 
 
 def distinct(items: Iterable[object], joiner: str = ", ") -> str:

@@ -95,14 +95,18 @@ def _row(cells: dict[str, str]) -> QuotedRow:
         raise InputError(f"{where}: there is no metric '{metric}'. {suggestion(metric, METRICS)}")
     found: dict[str, Any] = {"score": score.strip()} | cells
     found["metric"] = _METRIC_NAMES[plain(metric)]
-    for key in cells.keys() & {"n_way", "n_shot", "noise", "mean", "ci95"}:
+    if cells.get("n_way", "").casefold() == "all":
+        del found["n_way"]
+    for key in found.keys() & {"n_way", "n_shot", "noise", "mean", "ci95"}:
         found[key] = re.sub(r"(?i)^(±|\+/?-)|(%|[- ]?(way|shot)s?)$", "", cells[key])
         found[key] = found[key].strip().replace(",", ".")
     row = QuotedRow.checked(found, where)
     if METRICS[row.metric].higher_is_better and not 1 < row.mean <= 100:
         raise InputError(f"{where}: give {row.metric} in percent, and not as {cells['mean']}.")
-    figures = f"{found['mean']} {found.get('ci95', '')} {row.mean} {row.ci95} "
-    return row.model_copy(update={"decimals": max(map(len, re.findall(r"\.(\d+) ", figures)))})
+    figures = f"{found['mean']} {found.get('ci95', '')} {row.mean:g} {row.ci95:g} "
+    return row.model_copy(
+        update={"decimals": max(map(len, re.findall(r"\.(\d+) ", figures)), default=0)}
+    )
 
 
 def read_quoted(file: str | Path | pd.DataFrame, **facts: Any) -> list[QuotedRow]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeVar
 from fewshot_uq.metrics.catalogue import METRICS, Metric
 from fewshot_uq.report.entries import Asked, Measure
 from fewshot_uq.report.layout import Block, Table
-from fewshot_uq.report.names import distinct, is_called, method_title
+from fewshot_uq.report.names import distinct, is_called, method_title, setting_title
 from fewshot_uq.report.quoted import QuotedRow, published_rows
 from fewshot_uq.runtime.errors import InputError, listed
 
@@ -40,7 +40,7 @@ class Place(NamedTuple):
 
     @property
     def setting_title(self) -> str:
-        return "{}-way {}-shot".format(*self.setting)
+        return setting_title(*self.setting)
 
 
 class Quote(NamedTuple):
@@ -109,6 +109,10 @@ class ResultTable(Table, Generic[M]):
         """Equal for two measures that may share a row and a column."""
         return measure.entry.label
 
+    def settings_of(self, measure: M) -> list[tuple[int | None, int | None]]:
+        """The ways and shots that a quoted row beside it may state."""
+        return [(None, None)]
+
     def pictured_episode(self) -> Any:
         return None
 
@@ -127,7 +131,7 @@ class ResultTable(Table, Generic[M]):
 
     def describe_column(self, place: Place) -> str:
         names = self.names_of(next(iter(self.columns[place].values()))).values()
-        parts = [":".join(filter(None, place.asked)), place.setting and place.setting_title]
+        parts = [":".join(filter(None, place.asked)), place.setting_title if place.setting else ""]
         return ", ".join(filter(None, [*parts, *names, place.ood, place.shift]))
 
     @cached_property
@@ -154,7 +158,7 @@ class ResultTable(Table, Generic[M]):
         may_be_own = row.is_built_in or all(asked != other.asked for other in self.columns)
         return (
             (place.asked == asked or (may_be_own and place.asked == Asked(row.metric, "")))
-            and (row.n_way, row.n_shot) == (place.setting or (None, None))
+            and (row.n_way, row.n_shot) in self.settings_of(measure)
             and bool(row.shift) == bool(place.shift)
             and row.noise in (None, self.noise)
         )

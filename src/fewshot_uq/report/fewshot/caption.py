@@ -17,12 +17,14 @@ _EPISODES = {
     "episodes": "episodes",
     "groups": "episodes in groups",
     "disjoint": "disjoint episodes",
+    "draws": "draws of the support set",
 }
 
 
 def episode_counts(comparison: Comparison) -> str:
     is_disjoint = comparison.options.interval == "disjoint"
-    counts = [(s.estimate if is_disjoint else s.entry).n_episodes for s in comparison.parts]
+    drawn = [x for x in comparison.parts if not x.entry.is_undrawn] or comparison.parts
+    counts = [(x.estimate if is_disjoint else x.entry).n_episodes for x in drawn]
     return distinct([f"{min(counts):,}", f"{max(counts):,}"], " to ")
 
 
@@ -30,11 +32,17 @@ def has_runs(comparison: Comparison) -> bool:
     return any(series.n_runs > 1 for series in comparison.measures)
 
 
+def has_intervals(comparison: Comparison) -> bool:
+    return has_runs(comparison) or not all(entry.is_undrawn for entry in comparison.entries)
+
+
 def intervals(comparison: Comparison, n_episodes: str) -> str:
     """What the ± is. A difference has the interval over groups if either of its rows has."""
     kinds = {entry.interval for entry in comparison.entries}
-    kind = kinds.pop() if len(kinds) == 1 else "episodes"
+    kind = next(x for x in INTERVALS if x in kinds)
     text = INTERVALS[kind].format(n=n_episodes)
+    if kind != "draws" and "draws" in kinds:
+        text += f"; with a fixed test set, {INTERVALS['draws'].format(n='its')}"
     grouped = (x.title_of("head") for x in comparison.entries if x.estimated_as == "groups")
     if kind != "groups" and (heads := distinct(grouped)):
         text += f"; for {heads} and their differences, {INTERVALS['groups'].format(n=n_episodes)}"
@@ -70,8 +78,10 @@ def _what(comparison: Comparison) -> str:
 def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
     oods = {x.title_along("ood") for x in comparison.measures} - {"", AVERAGE}
     ood = f"OOD: {oods.pop()}. " if len(oods) == 1 else ""
-    over = f"{episode_counts(comparison)} {_EPISODES[comparison.options.interval or 'episodes']}"
-    kind = "95%"
+    is_fixed = all(entry.test for entry in comparison.entries)
+    unit = _EPISODES["draws" if is_fixed else comparison.options.interval or "episodes"]
+    over = f"{episode_counts(comparison)} {unit}"
+    kind = "95% Student-t" if is_fixed else "95%"
     if has_runs(comparison):
         counts = [series.n_runs for series in comparison.measures]
         kind, over = (
@@ -79,7 +89,9 @@ def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
             f"{distinct([min(counts), max(counts)], ' to ')} runs of {over}",
         )
     ranks = " Best {}, second {}.".format(*marks) if comparison.standings else ""
-    return f"{ood}{_what(comparison)}, with {kind} intervals over {over}.{ranks}"
+    spread = f", with {kind} intervals over {over}" if has_intervals(comparison) else ""
+    classes = "All classes, on a fixed test set. " if is_fixed else ""
+    return f"{classes}{ood}{_what(comparison)}{spread}.{ranks}"
 
 
 def leakage(series: Series) -> tuple[bool, str]:
@@ -113,6 +125,8 @@ def key(comparison: Comparison) -> Iterator[str]:
         has_mark = any(x.p_holm >= SIGNIFICANCE for x in comparison.differences.values())
         mark = "; n.s.: not significant" if has_mark else ""
         yield f"Δ: paired difference from {comparison.baseline}{mark}."
+    if any(entry.is_undrawn for entry in comparison.entries):
+        yield "Zero-shot has one result, and no spread over draws."
     averaged = (x for x in OVER if any(s.title_along(x) == AVERAGE for s in comparison.measures))
     if sets := distinct((OVER[x] for x in averaged if x in comparison.options.mean_over), " and "):
         yield f"{AVERAGE}: over the {sets} shown, which count alike."
@@ -156,6 +170,7 @@ def _transduction(comparison: Comparison) -> Iterator[str]:
 def _further_data(comparison: Comparison) -> Iterator[str]:
     """Which heads had more than the support set."""
     kinds = {"base": "base classes", "calibration": "calibration classes", "outliers": "outliers"}
+    kinds["wording"] = "the classes' names"
     for key, what in kinds.items():
         given = (x for x in comparison.parts if getattr(x.entry.head_record, key))
         if heads := distinct(series.title_along("head") for series in given):

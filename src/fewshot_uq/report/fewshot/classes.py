@@ -145,6 +145,8 @@ class ClassTable(Table):
         return pages
 
     def summary(self, marks: tuple[str, str]) -> str:
+        if self.series.entry.is_undrawn:
+            return "Percent of each class's test images, the worst first."
         over = f"{self.series.entry.n_episodes:,} episodes"
         return f"Percent of each class's images in {over}, with 95% intervals, the worst first."
 
@@ -161,7 +163,8 @@ class ClassTable(Table):
             "that admits 95% of its episode's queries, as for FPR95. Others are let in."
         )
         units = "groups of ten episodes" if entry.estimated_as == "groups" else "episodes"
-        yield f"± is a Student-t interval over the {units} that hold the class."
+        if not entry.is_undrawn:
+            yield f"± is a Student-t interval over the {units} that hold the class."
 
     def plots(self, kinds: Sequence[str]) -> Iterator[Any]:
         from fewshot_uq.report.figures.confusions import confusion_plot

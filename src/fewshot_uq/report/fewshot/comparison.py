@@ -24,11 +24,8 @@ class Standing(NamedTuple):
 
 class Difference(NamedTuple):
     estimate: Estimate
-    p_holm: float  # NaN where either figure is flagged
-
-    @property
-    def is_tested(self) -> bool:
-        return not np.isnan(self.p_holm)
+    p_holm: float  # NaN where either figure is flagged, or neither leaves anything to chance
+    is_flagged: bool
 
 
 def entries_of(measures: list[Series]) -> list[CellEntry]:
@@ -127,7 +124,8 @@ class Comparison(ResultTable[Series]):
             if self.baseline is not None and self.baseline in column:
                 pairs += [(self.baseline, row) for row in column if row != self.baseline]
             for a, b in pairs:
-                if not (column[a].is_flagged or column[b].is_flagged):
+                is_exact = all(column[x].entry.is_undrawn and column[x].n_runs == 1 for x in (a, b))
+                if not (column[a].is_flagged or column[b].is_flagged or is_exact):
                     tests[place, frozenset((a, b))] = _lead(column[a], column[b]).p_value
         return dict(zip(tests, holm(list(tests.values())), strict=True))
 
@@ -149,7 +147,9 @@ class Comparison(ResultTable[Series]):
         found = {}
         for place, column in self.columns.items():
             for best, *others in self._rankings(place):
-                p_values = {row: self._p_holm[place, frozenset((best, row))] for row in others}
+                p_values = {
+                    row: self._p_holm.get((place, frozenset((best, row))), 0) for row in others
+                }
                 tied = {row for row in others if p_values[row] >= SIGNIFICANCE}
                 means = {row: column[row].estimate.mean for row in (best, *others)}
                 rank_of = dict(zip(dict.fromkeys(means.values()), (1, 2), strict=False))
@@ -191,6 +191,7 @@ class Comparison(ResultTable[Series]):
             (row, place): Difference(
                 series.minus(column[self.baseline]),
                 self._p_holm.get((place, frozenset((row, self.baseline))), np.nan),
+                series.is_flagged or column[self.baseline].is_flagged,
             )
             for place, column in self.columns.items()
             if self.baseline is not None and self.baseline in column

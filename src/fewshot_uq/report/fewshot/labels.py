@@ -8,11 +8,15 @@ from fewshot_uq.report.entries import grouped, told_apart
 from fewshot_uq.report.fewshot.series import CellEntry
 
 
+def _contents(entry: CellEntry) -> Hashable:
+    return entry.provenance.experiment.id_data, entry.provenance.experiment.test_data
+
+
 def _differ_in_features(found: list[CellEntry]) -> bool:
     """Whether results under one backbone label rest on different data or weights."""
     provenances = [entry.provenance for entry in found]
     first, *others = (p.backbones[found[0].cell.backbone] for p in provenances)
-    is_other = len({p.experiment.id_data for p in provenances}) > 1
+    is_other = len(set(map(_contents, found))) > 1
     is_other |= not all(map(first.is_same_backbone, others))
     for key in ("ood_data", "shifted_data"):
         sets = {pair for p in provenances for pair in getattr(p.experiment, key)}
@@ -38,12 +42,12 @@ def _differ_in_method(found: list[CellEntry]) -> bool:
 
 def data_identity(entry: CellEntry) -> Hashable:
     """Equal for the features that several backbones make of one data set."""
-    return tuple(entry.data.classes), entry.data.rows
+    return tuple(entry.data.classes), entry.data.rows, entry.test and entry.test.rows
 
 
 def _differ_in_data(found: list[CellEntry]) -> bool:
     """Whether data of one name have other classes, or other rows under one backbone."""
-    contents = {(e.cell.backbone, e.provenance.experiment.id_data) for e in found}
+    contents = {(e.cell.backbone, _contents(e)) for e in found}
     return len(set(map(data_identity, found))) > 1 or len(contents) > len(dict(contents))
 
 

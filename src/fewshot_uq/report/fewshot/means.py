@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from fewshot_uq.metrics.catalogue import METRICS
 from fewshot_uq.report.entries import grouped
-from fewshot_uq.report.fewshot.caption import intervals
+from fewshot_uq.report.fewshot.caption import has_intervals, intervals
 from fewshot_uq.report.fewshot.comparison import Comparison, Difference
 from fewshot_uq.report.fewshot.selection import in_order
 from fewshot_uq.report.fewshot.series import Series
@@ -39,7 +39,8 @@ def _name(place: Place) -> str:
 def _about_bars(comparison: Comparison) -> str:
     is_flagged = any(entry.is_flagged for entry in comparison.entries)
     marks = " ! marks collapsed or failed fits." if is_flagged else ""
-    return f"Bars: {intervals(comparison, 'the')}.{marks}"
+    bars = f"Bars: {intervals(comparison, 'the')}." if has_intervals(comparison) else ""
+    return bars + marks
 
 
 def _line_figure(lines: Lines, order: list[str], ticks: list[str], **labels: str) -> Figure:
@@ -71,7 +72,7 @@ def against_shots(comparison: Comparison) -> Iterator[Plot]:
         comparison.columns, lambda place: (place.setting[0], place.asked, place.ood)
     ):
         first = places[0]
-        n_way = places[0].setting[0]
+        n_way = first.setting[0] or "all"
         title, label = _title(comparison, first), _axis_label(comparison, first)
         columns = {str(place.setting[1]): comparison.columns[place] for place in places}
         lines: Lines = {
@@ -139,13 +140,13 @@ def against_severity(comparison: Comparison) -> Iterator[Plot]:
         n_way, n_shot = places[0].setting
         for plot in severity_plots(comparison, labels, comparison.rows, places[0].setting_title):
             about = f"{plot.caption} The support set is clean. {_about_bars(comparison)}"
-            yield Plot(f"{plot.name} {n_way}w{n_shot}s", about, plot.figure)
+            yield Plot(f"{plot.name} {n_way or 'all-'}w{n_shot}s", about, plot.figure)
 
 
 def _draw_differences(axes: Axes, found: dict[float, Difference], index: int) -> Artist:
     """By their height. Returns the handle for a legend."""
     for y, difference in found.items():
-        if not difference.is_tested:
+        if difference.is_flagged:
             flag(axes, (difference.estimate.mean, y), index)
     means, errors = zip(*((x.estimate.mean, x.estimate.ci95) for x in found.values()), strict=True)
     style: dict[str, Any] = look(index) | {"linestyle": ""}

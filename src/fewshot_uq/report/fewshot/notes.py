@@ -6,7 +6,7 @@ import numpy as np
 
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.report.entries import Asked, grouped
-from fewshot_uq.report.fewshot.caption import episode_counts, intervals, leakage
+from fewshot_uq.report.fewshot.caption import episode_counts, has_intervals, intervals, leakage
 from fewshot_uq.report.fewshot.comparison import Comparison
 from fewshot_uq.report.fewshot.series import Series
 from fewshot_uq.report.names import distinct
@@ -21,6 +21,36 @@ def _metrics(comparison: Comparison) -> Iterator[str]:
             yield from comparison.describe_metric(series, f"ranked by {scores}")
 
 
+def _fixed_test(series: Series) -> Iterator[str]:
+    entry, val = series.entry, series.entry.provenance.data.val
+    if not entry.test:
+        return
+    yield (
+        f"The queries of {series.title_along('dataset')} are the {entry.test.rows:,} images of "
+        f"{entry.test.name}, in all {entry.cell.n_way} classes."
+    )
+    if series.column.ood:
+        count = entry.ood_counts(series.column.ood)[1]
+        yield f"All {count:,} images of {series.title_along('ood')} are used."
+    if val and entry.provenance.planned[entry.cell].steps:
+        yield f"Steps are fitted on {val.name}."
+    elif val:
+        yield f"Heads that choose a weight do so on {val.name}."
+    elif entry.head_record.wording and entry.cell.n_shot:
+        yield "Heads that choose a weight do so by leave-one-out on the support set."
+
+
+def _prompts(comparison: Comparison) -> Iterator[str]:
+    found = []
+    for entry in comparison.entries:
+        if wording := entry.head_record.wording:
+            first, *more = wording.prompts
+            text = f"the mean of {1 + len(more)} prompts" if more else f"the prompt “{first}”"
+            found.append((entry.title_of("head"), text))
+    if found:
+        yield f"Class names are embedded in {commonest(found)}."
+
+
 def _data(series: Series) -> Iterator[str]:
     inside = series.entry.data
     outside = series.entry.provenance.data.ood.get(series.column.ood)
@@ -31,6 +61,7 @@ def _data(series: Series) -> Iterator[str]:
     if outside:
         classes = "classes outside the episode" if outside == inside else outside.split
         yield f"OOD: {series.title_along('ood')}, {classes}."
+    yield from _fixed_test(series)
     fitted_on = series.entry.provenance.data.calibration
     count = series.entry.provenance.experiment.calibration_episodes
     if fitted_on and count:
@@ -42,7 +73,7 @@ def _data(series: Series) -> Iterator[str]:
         yield "No group of images, such as a patient's, is both support and query."
     if series.column.shift:
         yield "Under a shift the support set stays clean."
-    for data in filter(None, [inside, outside]):
+    for data in filter(None, [inside, series.entry.test, outside]):
         if data.skipped:
             yield f"{data.name}: {len(data.skipped)} unreadable image(s) were skipped."
 
@@ -62,7 +93,9 @@ def _varying_options(comparison: Comparison) -> Iterator[str]:
     """Of a row that is not one choice of options throughout."""
     for own in grouped(comparison.measures, lambda series: series.title_along("head")):
         head = own[0].title_along("head")
-        options = {comparison.where(x): x.entry.head_spec.at(*x.setting).options for x in own}
+        options = {
+            comparison.where(x): x.entry.head_spec.at(*x.entry.cell[2:]).options for x in own
+        }
         first, *others = options.values()
         names = {name for x in others for name in first if x.get(name) != first[name]}
         names.update(*(series.entry.head_spec.varying for series in own))
@@ -92,7 +125,8 @@ def _undefined(comparison: Comparison) -> Iterator[str]:
 
 def notes(comparison: Comparison) -> Iterator[str]:
     interval = intervals(comparison, episode_counts(comparison))
-    yield f"Fitted under the {_protocol(comparison)}; ± is {interval}."
+    explained = f"; ± is {interval}" if has_intervals(comparison) else ""
+    yield f"Fitted under the {_protocol(comparison)}{explained}."
     if any(entry.collapsed_share for entry in comparison.entries):
         yield (
             "A collapse likely comes from large or uncentred features, or too large a penalty or "
@@ -101,6 +135,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
     yield from _metrics(comparison)
     yield from _tests(comparison)
     yield from _varying_options(comparison)
+    yield from _prompts(comparison)
     yield from (text for series in comparison.parts for text in _data(series))
     if undefined := listed(dict.fromkeys(_undefined(comparison)), 12, "; "):
         yield f"Left out where undefined: {undefined} episode(s)."

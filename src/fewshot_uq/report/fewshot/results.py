@@ -34,7 +34,7 @@ def _keys(series: Series, options: EpisodeSelection) -> dict[str, Any]:
     entry = series.entry
     keys = entry.labels
     if entry.names["dataset"] == AVERAGE:
-        keys |= entry.names
+        keys |= entry.names | {"n_way": series.setting[0] or "all"}
     elif "dataset" in options.columns:
         keys["dataset"] = entry.data.name
     return keys | series.column._asdict()
@@ -160,7 +160,7 @@ class Results(Report):
             raise InputError("Differences are not given by class. Leave out --by-class.")
         rows = []
         for table in self._tables(selection):
-            for (row, place), (estimate, p_holm) in table.differences.items():
+            for (row, place), (estimate, p_holm, _) in table.differences.items():
                 series, base = table.columns[place][row], table.columns[place][table.baseline]
                 found = {
                     "baseline": base.stored_along(table.options.rows),

@@ -17,7 +17,7 @@ from fewshot_uq.runtime.files import text_digest
 
 # timm's name before its weights' tag, or any name before a checkpoint's.
 _NETWORK = re.compile(r"[\w/-]+(?=\.[a-z]| \()")
-_OF_FEATURES = {"id_data", "ood_data", "shifted_data", "calibration_data", "base", "outliers"}
+_OF_FEATURES = {f"{x}_data" for x in ("id", "ood", "shifted", "calibration", "test", "val")}
 
 
 def _described(data: DataDescription) -> str:
@@ -34,12 +34,14 @@ def _facts(entry: CellEntry) -> dict[str, Any]:
     provenance = entry.provenance
     free = {"seed", "solver", "device", "cautions", "origin", "disjoint", "n_ood"}
     if not provenance.runs[-1].config.get("backbone"):
-        free |= {*_OF_FEATURES, "calibration"}
+        free |= {*_OF_FEATURES, "base", "calibration", "outliers"}
     network = _NETWORK.match(entry.title_of("backbone"))
     stated = {"image_size", "crop", "saw_test_classes", "resolution_matched"}
     return {
         "data": _described(entry.data),
         "data's name": _unnamed_data(entry),
+        "test set": entry.test and _described(entry.test),
+        "validation set": provenance.data.val and _described(provenance.data.val),
         "OOD data": list(map(_described, provenance.data.ood.values())),
         "OOD images": list(entry.setting_record.n_ood.values()),
         "shifts": entry.shifts,

@@ -14,7 +14,7 @@ from fewshot_uq.metrics.catalogue import METRICS, Column
 from fewshot_uq.report.entries import Asked, Entry, Measure, Point
 from fewshot_uq.report.fewshot.combining import Term, combined
 from fewshot_uq.report.fewshot.experiments import Experiment
-from fewshot_uq.report.names import data_title, method_title, shift_title
+from fewshot_uq.report.names import data_title, method_title, setting_of, shift_title
 from fewshot_uq.results.pieces import Cell, Piece
 from fewshot_uq.results.provenance import (
     BackboneRecord,
@@ -52,6 +52,13 @@ class CellEntry(Entry):
     def of(cls, experiment: Experiment, cell: Cell, count: int, interval: Interval | None) -> Self:
         provenance = experiment.provenance
         head, data = provenance.heads[cell.head], provenance.data
+        if interval and data.test and interval != "draws":
+            raise InputError(
+                f"{experiment.folders[0]} has a fixed test set, so its few episodes are draws of "
+                "the support set. Leave out --interval."
+            )
+        if interval == "draws" and not data.test:
+            raise InputError("--interval draws needs a fixed test set. Choose another.")
         files = [x.published_file for x in (data.id, *data.ood.values())]
         has_published_files = files == [published.ID_FILE, published.OOD_FILE]
         return cls(
@@ -136,6 +143,15 @@ class CellEntry(Entry):
         return self.provenance.data.id
 
     @property
+    def test(self) -> DataDescription | None:
+        return self.provenance.data.test
+
+    @property
+    def is_undrawn(self) -> bool:
+        """Zero shots on a fixed test set leave nothing to chance."""
+        return bool(self.test) and not self.cell.n_shot
+
+    @property
     def head_spec(self) -> HeadSpec:
         head = self.head_record
         return HeadSpec(head=head.head, options=head.options, per_setting=head.per_setting or None)
@@ -153,7 +169,7 @@ class CellEntry(Entry):
         )
 
     def ood_counts(self, ood: str) -> tuple[int, int]:
-        inside = self.cell.n_way * self.setting_record.n_query
+        inside = self.test.rows if self.test else self.cell.n_way * self.setting_record.n_query
         return inside, inside if self.interval == "disjoint" else self.setting_record.n_ood[ood]
 
     def chance(self, column: Column) -> str:
@@ -221,7 +237,7 @@ class Series(Measure[CellEntry]):
 
     @property
     def setting(self) -> tuple[int, int]:
-        return self.entry.cell.n_way, self.entry.cell.n_shot
+        return setting_of(self.entry.provenance, self.entry.cell)
 
     @property
     def n_runs(self) -> int:

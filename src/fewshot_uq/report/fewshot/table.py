@@ -41,7 +41,7 @@ class ComparisonTable(Comparison):
         rows: Block = {f"Δ {row}": {} for row in self.rows}
         for (row, place), found in self.differences.items():
             figure = self.figure(found.estimate.mean, found.estimate.ci95, sign="+")
-            if not found.is_tested:
+            if found.is_flagged:
                 figure = figure._replace(mark="!")
             elif found.p_holm >= SIGNIFICANCE and figure.mean != UNDEFINED:
                 figure = figure._replace(mark="n.s.")
@@ -51,6 +51,11 @@ class ComparisonTable(Comparison):
     def names_of(self, series: Series) -> dict[str, str]:
         return {key: series.entry.names[key] for key in ("dataset", "backbone")}
 
+    def settings_of(self, series: Series) -> list[tuple[int | None, int | None]]:
+        """With a fixed test set, the ways go without saying."""
+        cell = series.entry.cell
+        return [(cell.n_way, cell.n_shot), (series.setting[0] or None, cell.n_shot)]
+
     def takes_published(self, row: QuotedRow, series: Series) -> bool:
         """Their OOD figures stand beside the only OOD set, or among several beside CUB."""
         if self.options.rows == "ood" or self.shifts or (self.sweep and not self.options.published):
@@ -58,7 +63,7 @@ class ComparisonTable(Comparison):
         data, ood = series.entry.data, series.column.ood
         is_mini = data.published_file or "mini" in f"{data.name} {data.split}".casefold()
         is_theirs = is_mini and series.entry.names["dataset"] != AVERAGE
-        if "dataset" in self.options.columns and not is_theirs:
+        if series.entry.test or ("dataset" in self.options.columns and not is_theirs):
             return False
         is_only_ood = len(self._oods) == 1 and ood != "held-out"
         return not ood or "cub" in ood.casefold() or is_only_ood

@@ -9,6 +9,7 @@ from sklearn.metrics import precision_recall_curve, roc_curve
 
 from fewshot_uq.metrics.calibration import ECE_BINS
 from fewshot_uq.report.figures.style import Plot, add_legend, look, new_figure
+from fewshot_uq.report.names import setting_of, setting_title
 from fewshot_uq.results.samples import Sample
 
 GRID = np.linspace(0, 1, 201)
@@ -107,7 +108,7 @@ def score_curves(
 ) -> Iterator[Plot]:
     """`samples` are of one setting, by row; a row's place in `order` fixes its look."""
     first = next(iter(samples.values()))
-    title = f"{first.cell.n_way}-way {first.cell.n_shot}-shot"
+    title = setting_title(*setting_of(first.provenance, first.cell))
     basis = f"{title}, first {len(first.probabilities)} episodes"
     if kind in _OF_QUERIES:
         curve, about, labels = _OF_QUERIES[kind]

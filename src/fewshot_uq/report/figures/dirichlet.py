@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.tri import Triangulation
 
 from fewshot_uq.report.figures.style import COLOURS, Figure, Plot, add_legend, look, new_figure
+from fewshot_uq.report.names import setting_of, setting_title
 from fewshot_uq.results.samples import Sample
 
 MEASURES = {
@@ -18,7 +19,7 @@ _CORNERS = np.array([[0, 0], [1, 0], [0.5, 0.75**0.5]])
 
 
 def _title(sample: Sample, row: str) -> str:
-    return f"{row}, {sample.cell.n_way}-way {sample.cell.n_shot}-shot"
+    return f"{row}, {setting_title(*setting_of(sample.provenance, sample.cell))}"
 
 
 def density_figure(title: str, scores: dict[str, np.ndarray], parts: dict[str, slice]) -> Figure:
