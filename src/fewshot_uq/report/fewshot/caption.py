@@ -190,7 +190,11 @@ def _shares(comparison: Comparison) -> Iterator[str]:
     if any(text != "equal" for _, text in balances):
         yield f"The queries' class shares are {commonest(balances)}."
     counts = {x: x.entry.ood_counts(x.column.ood) for x in comparison.parts if x.column.ood}
-    shares = [(comparison.row_of(x), f"{n[1] / sum(n):.0%}") for x, n in counts.items()]
+    shares = []
+    for series, (inside, outside) in counts.items():
+        sets = f"{series.title_along('dataset')} against {series.title_along('ood')}"
+        whose = sets if series.entry.test else comparison.row_of(series)  # those are used whole
+        shares.append((whose, f"{outside / (inside + outside):.0%}"))
     if any(text != "50%" for _, text in shares):
         yield f"The share of OOD images, which sets AUPR's chance, is {commonest(shares)}."
 

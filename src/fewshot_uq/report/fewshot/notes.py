@@ -94,7 +94,10 @@ def _varying_options(comparison: Comparison) -> Iterator[str]:
     for own in grouped(comparison.measures, lambda series: series.title_along("head")):
         head = own[0].title_along("head")
         options = {
-            comparison.where(x): x.entry.head_spec.at(*x.entry.cell[2:]).options for x in own
+            comparison.where(x): x.entry.head_spec.at(
+                x.entry.cell.n_way, x.entry.cell.n_shot
+            ).options
+            for x in own
         }
         first, *others = options.values()
         names = {name for x in others for name in first if x.get(name) != first[name]}
