@@ -96,7 +96,7 @@ def test_notes_can_be_left_out_but_not_warnings(grid):
     whole, bare = (grid.table("latex", **options, notes=x) for x in (True, False))
     assert "\\caption{Mine.}\n\\label{tab:a_b}" in bare
     assert "On CUB, A at 12 px: pretraining saw the test classes: yes" in bare
-    assert all(words in whole and words not in bare for words in ("positive class", "95"))
+    assert all(words in whole and words not in bare for words in ("positive class", r"95\%"))
     assert re.findall(r"label{(.*)}", grid.table("latex", label="t")) == [
         "t",
         "t-2",
