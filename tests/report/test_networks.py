@@ -116,6 +116,12 @@ def test_published_figures_stand_beside_their_own_data_only(tmp_path):
     assert clean["I-EDL ‡"][2:] == ["98.89", "98.86", "-", "-", "-", "-"]
     assert (clean["Softmax ‡"][-1], noisy["Softmax ‡"][-1]) == ("98.8", "58.4")
     assert "I-EDL ‡" not in noisy and "‡" not in results.table(published=False)
+    theirs = {"method": "X", "metric": "ood_aupr:alpha0", "ood": "omniglot", "mean": 90, "ci95": 1}
+    with pytest.raises(fewshot_uq.InputError, match="column 'noise'"):
+        results.table(quoted=pd.DataFrame([theirs]))
+    quoted = pd.DataFrame([theirs | {"noise": 3}])
+    assert results.table("markdown", quoted=quoted).count("90 ± 1") == 1
+    assert results.to_dataframe(quoted=quoted).query("quoted").method.item() == "X"
     assert "‡" not in train_networks(tmp_path / "b", settings, noise=3).table()
     baseline = train_networks(tmp_path / "c", settings, methods="dropout").table("markdown")
     assert "five OOD images" in baseline and "five OOD images" not in results.table("markdown")

@@ -27,7 +27,8 @@ def _as_renames(value: Any) -> Any:
 
 def _none_as_source(value: Any) -> Any:
     """So that it is not taken for a mistyped corruption."""
-    return [Source(source="none")] if value in ("none", ["none"], ("none",)) else value
+    items = as_sources(value)
+    return [Source(source=x) if isinstance(x, str) and x == "none" else x for x in items]
 
 
 def _fit_for_latex(label: str) -> str:

@@ -11,7 +11,6 @@ from fewshot_uq.config.shift import CORRUPTIONS, SEVERITIES, Corruption
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.named import named_set
-from fewshot_uq.data.readers.base import plain
 from fewshot_uq.methods.registry import METHODS
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import Provenance
@@ -80,6 +79,11 @@ def shifts_meant(asked: Sequence[Corruption | Source], stored: Iterable[str]) ->
 def _parts(name: str) -> tuple[str, str]:
     match = _STEM.fullmatch(name)
     return (match[1], match[2] or "") if match else (name, "")
+
+
+def plain(name: str) -> str:
+    """Its letters and digits, in lower case."""
+    return "".join(filter(str.isalnum, name.casefold()))
 
 
 def is_called(name: str, given: str) -> bool:

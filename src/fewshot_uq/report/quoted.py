@@ -13,8 +13,8 @@ import pandas as pd
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, StringConstraints
 
 from fewshot_uq.config.options import Options, Text
-from fewshot_uq.data.readers.base import plain
 from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.report.names import plain
 from fewshot_uq.runtime.errors import InputError, listed, suggestion
 from fewshot_uq.runtime.files import read_text
 
