@@ -126,7 +126,9 @@ def test_an_average_over_data_sets_needs_all_of_them(seeds, tmp_path):
 
 
 def test_an_average_over_shifts_leaves_out_the_clean_queries(images, tmp_path):
-    results = fewshot_uq.run(**images | {"heads": "prototype,knn", "shots": 1}, shift="noise:1,5")
+    results = fewshot_uq.run(
+        **images | {"heads": "prototype,knn", "shots": 1}, shift="gaussian-noise:1,5"
+    )
     each = results.per_episode(heads="knn").filter(regex="^accuracy:").mean(axis=1)
     options = {"mean_over": "shift", "metrics": "accuracy"}
     row = results.to_dataframe(heads="knn", **options).iloc[-1]
