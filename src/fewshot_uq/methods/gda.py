@@ -56,7 +56,8 @@ class GDA(ZeroShot):
         losses = [x.losses([_discriminant(x.task)(x.images)], _ALPHAS) for x in held_out(task)]
         if not losses:
             return _UNSEARCHED_ALPHA
-        return task.support.new_tensor(_ALPHAS)[torch.stack(losses).sum(0).argmin(0), None, None]
+        alphas = torch.tensor(_ALPHAS, dtype=torch.float64).to(task.support)
+        return alphas[torch.stack(losses).sum(0).argmin(0), None, None]
 
     def support_logits(self, task: Task) -> Callable[[Tensor], Tensor]:
         alpha, discriminant = self._chosen(task), _discriminant(task)

@@ -55,10 +55,11 @@ class TipAdapter(ZeroShot):
                 distances = cache.distances(part.images)
                 losses.append(part.losses((cache.logits(distances, x) for x in betas), alphas))
         if not losses:
-            alpha = _PAPERS_ALPHA if self.alpha is None else self.alpha
-            return task.support.new_tensor([[alpha, self.beta or _PAPERS_BETA]])
-        pairs = task.support.new_tensor([[alpha, beta] for beta in betas for alpha in alphas])
-        return pairs[torch.stack(losses).sum(0).argmin(0)]
+            alphas = [_PAPERS_ALPHA if self.alpha is None else self.alpha]
+            betas = [self.beta or _PAPERS_BETA]
+        every = [[alpha, beta] for beta in betas for alpha in alphas]
+        pairs = torch.tensor(every, dtype=torch.float64).to(task.support)
+        return pairs[torch.stack(losses).sum(0).argmin(0)] if losses else pairs
 
     def support_logits(self, task: Task) -> Callable[[Tensor], Tensor]:
         alpha, beta = self._chosen(task)[..., None, None].unbind(1)
