@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import numpy as np
 import open_clip
@@ -156,6 +157,8 @@ def test_zero_shots_with_groups_imbalance_and_held_out_classes(data, tmp_path):
         (["n01440764", "n02099601", "n00007846"], ["tench", "Golden Retriever", "person"]),
         (["n02085620-Chihuahua", "n02085782-Japanese_spaniel"], ["Chihuahua", "Japanese spaniel"]),
         (["10_euro", "20_euro"], ["10 euro", "20 euro"]),
+        (["1_ant", "2_bee"], ["ant", "bee"]),
+        (["2012 Audi", "2012 BMW", "07_van", "8.bus"], ["2012 Audi", "2012 BMW", "van", "bus"]),
         (["3_d_printer", "oven"], ["3 d printer", "oven"]),
     ],
 )
@@ -193,6 +196,12 @@ def test_classes_without_words_are_refused(classes, names):
         wording_of(classes, None, names)
 
 
+def test_a_file_of_words_alone_is_not_matched_with_names_by_order(tmp_path):
+    (tmp_path / "names").write_text("dog\ncat")
+    with pytest.raises(InputError, match="cannot be matched"):
+        wording_of(["cat", "dog"], None, tmp_path / "names")
+
+
 def test_a_config_reads_prompts_and_names_beside_it(tmp_path):
     (tmp_path / "p.txt").write_text("one {}\ntwo, {}\n")
     (tmp_path / "c.yaml").write_text("id: a\nprompt: [p.txt, 'a, {}']\nclass_names: n.csv")
@@ -209,3 +218,9 @@ def test_a_model_without_weights_or_text_is_refused(data, images, tmp_path):
     (tiny_clip(tmp_path / "empty") / "open_clip_model.safetensors").unlink()
     with pytest.raises(InputError, match="could not load"):
         fewshot_uq.run(**data | {"backbone": tmp_path / "empty"}, shots=0, heads="zero-shot")
+
+
+def test_the_stored_sample_of_a_features_file_with_text_opens():
+    path = Path(__file__).parents[1] / "formats" / "3" / "text-features.npz"
+    results = fewshot_uq.run(id=path, ways="all", shots=0, queries=3, episodes=2, heads="zero-shot")
+    assert results.to_dataframe(metrics="accuracy")["mean"][0] == 100

@@ -103,7 +103,7 @@ def test_blocks_change_no_figure_and_bound_what_a_head_sees(split, tmp_path, mon
 
 def test_every_head_runs(split, tmp_path):
     others = {key: blobs(seed, 10, 30) for seed, key in enumerate(["base", "calibration"], 5)}
-    settings = split | others | {"outliers": blobs(7), "episodes": 2}
+    settings = split | others | {"outliers": blobs(7), "episodes": 2, "solver": "torch"}
     results = fewshot_uq.run(**settings, heads=FEATURE_HEADS, out=tmp_path / "out")
     accuracies = summary(tmp_path / "out").query("metric == 'accuracy'")
     assert len(accuracies) == len(FEATURE_HEADS)
@@ -133,7 +133,7 @@ def test_images_with_a_corruption_and_a_head_that_sees_them(images, tmp_path):
     test = write_folders(tmp_path / "test", {name: x[5:] for name, x in every.items()})
     pool = write_folders(tmp_path / "pool", {name: x[:5] for name, x in every.items()})
     settings = images | {"id": pool, "test": test, "ways": "all", "queries": None, "episodes": 2}
-    heads = ["prototype", *{"finetune"} & set(fewshot_uq.list_heads())]
+    heads = ["prototype", "finetune(steps=2)"]
     fewshot_uq.run(**settings, heads=heads, shift="gaussian-noise:1", out=tmp_path / "out")
     table = summary(tmp_path / "out").query("metric == 'accuracy' and head == 'prototype'")
     assert len(table) == 2
@@ -168,6 +168,12 @@ def test_a_few_repeats_leave_the_support_pool_and_more_are_refused(tmp_path):
     run(np.arange(1600) == 399)
     data = Provenance.of(tmp_path).data
     assert (data.id.rows, data.test.rows) == (400, 800)
+
+
+def test_a_pool_of_one_image_a_class_is_not_taken_for_the_tests_originals(split):
+    pool = ROWS[PLACE == 0], LABELS[PLACE == 0]
+    results = fewshot_uq.run(id=pool, test=split["test"], shots=1, heads="prototype")
+    assert results.to_dataframe()["mean"][0] > 25
 
 
 def test_altered_copies_and_shared_patients_are_refused(tmp_path):

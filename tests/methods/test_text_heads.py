@@ -13,6 +13,7 @@ from tasks import head, learned
 from fewshot_uq import InputError
 from fewshot_uq.methods.custom import head_of_loss
 from fewshot_uq.methods.tasks import TaskBuilder
+from fewshot_uq.solvers.solver import Solver
 
 N, EACH, WIDTH, SCALE = 4, 40, 12, 30.0
 RNG = np.random.default_rng(0)
@@ -29,7 +30,9 @@ def unit(rows):
 
 X, TEXT = unit(ROWS), unit(2 + CENTRES + RNG.normal(size=(N, WIDTH)))
 ZERO_SHOT = SCALE * X @ TEXT.T
-TASKS = TaskBuilder(torch.tensor(ROWS), text=torch.tensor(TEXT), text_scale=SCALE)
+TASKS = TaskBuilder(
+    torch.tensor(ROWS), Solver(prefers_kernel=False), text=torch.tensor(TEXT), text_scale=SCALE
+)
 
 
 def supports(n_shot):

@@ -91,7 +91,7 @@ class Backbone:
         self, screened: Screened, resolution: tuple[int, int] | None
     ) -> tuple[int, int] | None:
         """None if no image is sharper, or if the backbone's own resizing takes more away."""
-        if self.text_tower and resolution and min(resolution) >= self.image_size:
+        if self.spec.open_clip and resolution and min(resolution) >= self.image_size:
             return None  # its own preprocessing, which its text was trained with, stays whole
         kept = screened.largest if self.crop else np.minimum(screened.largest, self.image_size)
         return None if resolution and np.less_equal(kept, resolution).all() else resolution

@@ -15,7 +15,8 @@ from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.files import read_text
 
 _WNID = re.compile(r"n[0-9]{8}")
-_LEADING_NUMBER = re.compile(r"^n?[0-9]+[-_.) ]+")
+_LEADING_NUMBER = re.compile(r"([0-9]+)[-_.) ]+(.+)")
+_LEADING_ID = re.compile(r"^(n[0-9]{8}|0[0-9]+|[0-9]+(?=\.\D))[-_.) ]+")
 _REMEDY = "Give --class-names FILE, with a line 'class,words' for each."
 
 
@@ -44,47 +45,56 @@ def _read(path: Path, known: set[str]) -> dict[str, str] | Sequence[str]:
     return pairs if known.intersection(map(_key, pairs)) else lines
 
 
-def given_words(classes: Sequence[str], names: ClassNames | None) -> dict[str, str]:
-    """By class, for those that `names` covers."""
+def _is_number(name: str) -> bool:
+    return bool(COUNTER.fullmatch(name) or _WNID.fullmatch(name)) or not any(map(str.isalpha, name))
+
+
+def given_words(
+    classes: Sequence[str], names: ClassNames | None, are_tested: bool = True
+) -> dict[str, str]:
+    """By class, for those that `names` covers. Words in order are those of the tested classes."""
     if names is None:
         return {}
     known = set(map(_key, classes))
     given = _read(names.expanduser(), known) if isinstance(names, Path) else names
+    # A file's order is certain only for numbers: tools sort words in different ways.
+    has_order = are_tested and (given is names or all(map(_is_number, classes)))
+    found = {}
     if isinstance(given, dict):
         by_key = {_key(name): words for name, words in given.items() if words}
         found = {name: by_key[_key(name)] for name in classes if _key(name) in by_key}
-    else:
-        found = dict(zip(classes, given, strict=True)) if len(given) == len(classes) else {}
-    if not found:
+    elif has_order and len(given) == len(classes):
+        found = dict(zip(classes, given, strict=True))
+    if are_tested and not found:
         raise InputError(
-            f"The class names are for none of {listed(classes, 3)}, nor are they {len(classes)} "
-            f"in the classes' order. {_REMEDY}"
+            f"The class names cannot be matched with the {len(classes)} classes "
+            f"({listed(classes, 3)}). {_REMEDY}"
         )
-    return found
+    return {name: words.replace("_", " ") for name, words in found.items()}
 
 
 def _own_words(classes: Sequence[str]) -> list[str]:
     imagenet = synsets("imagenet")
     papers = dict(zip(sorted(imagenet), import_open_clip().IMAGENET_CLASSNAMES, strict=True))
     names = [papers.get(name) or readable_name(name) for name in classes]
-    # Only a number that counts the classes goes, and not that of "10 euro" beside "20 euro".
-    bare = [_LEADING_NUMBER.sub("", name) for name in names]
-    if all(map(_LEADING_NUMBER.match, names)) and 2 * len(set(bare)) > len(bare):
-        names = bare
+    # A plain number goes only if it counts the classes: not a car's year, nor that of "10 euro".
+    parts = [match.groups() for match in map(_LEADING_NUMBER.fullmatch, names) if match]
+    if parts and all(len(set(column)) == len(names) for column in zip(*parts, strict=True)):
+        names = [words for _, words in parts]
+    else:
+        names = [_LEADING_ID.sub("", name) for name in names]
     return [" ".join(name.replace("_", " ").split()) for name in names]
 
 
 def wording_of(
-    classes: Sequence[str], prompts: Sequence[str] | None, names: ClassNames | None
+    classes: Sequence[str],
+    prompts: Sequence[str] | None,
+    names: ClassNames | None,
+    are_tested: bool = True,
 ) -> Wording:
-    given = given_words(classes, names)
+    given = given_words(classes, names, are_tested)
     own = dict(zip(classes, _own_words(classes), strict=True))
-    nameless = [
-        name
-        for name, words in own.items()
-        if COUNTER.fullmatch(words) or _WNID.fullmatch(words) or not any(map(str.isalpha, words))
-    ]
-    if nameless := [name for name in nameless if name not in given]:
+    if nameless := [name for name in classes if name not in given and _is_number(own[name])]:
         raise InputError(
             f"The class(es) {listed(nameless, 3)} have only numbers, which tell a model nothing. "
             f"{_REMEDY}"

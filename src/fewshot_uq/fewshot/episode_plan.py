@@ -36,7 +36,8 @@ def wanted_settings(config: Config, n_classes: int | None = None) -> list[tuple[
     if config.sampler == "learn2learn":
         import_learn2learn()
     named = config.ways or (["all"] if config.test else [])
-    ways = list(filter(None, dict.fromkeys(n_classes if n == "all" else n for n in named)))
+    numbers = (n if isinstance(n, int) else n_classes for n in named)
+    ways = list(dict.fromkeys(filter(None, numbers)))
     if named and not ways:
         return []
     shots = config.shots or (FIXED_TEST_SHOTS if config.test else DEFAULT_SHOTS)

@@ -251,7 +251,9 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
             f"{seeing[0]} adapts the backbone, so it needs images, but {lacking[0].label} holds "
             "features. Give the images, or drop that head."
         )
-    if len(stored) == len(inputs.distinct) and (text := stored_text(inputs, config)) is not None:
+    text = stored_text(inputs, config)
+    has_text = any(data.pool.text for data in stored)
+    if len(stored) == len(inputs.distinct) and text is not None:
         if config.backbone or config.image_size:
             log.info("The data are features already, so no backbone or image size is used.")
         refuse_mixed_features(stored)
@@ -259,10 +261,11 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
         width = inputs.inside.pool.items.shape[1]
         label = facts.get("backbone", "features")
         record = _recorded(facts, inputs, config)
-        if any(data.pool.text for data in stored):
+        if has_text:
             refuse_claim_of_unseen(record.saw_test_classes, label)
         return [FeatureSource(label, width, record, text=text)]
-    specs = backbone_specs(config, bool(inputs.named)) or [BackboneSpec(model=DEFAULT_BACKBONE)]
+    needs_text = has_text or bool(inputs.named)
+    specs = backbone_specs(config, needs_text) or [BackboneSpec(model=DEFAULT_BACKBONE)]
     if stored and len(config.backbone or ()) != 1:
         raise InputError(
             f"{stored[0].label} holds features and the other data images. "
@@ -279,7 +282,7 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
         record.saw_test_classes = spec.saw_test_classes or record.saw_test_classes
         if spec.open_clip:
             refuse_claim_of_unseen(record.saw_test_classes, spec.label)
-        text = [embedded_text(backbone, data, config) for data in inputs.named]
+        own = text or [embedded_text(backbone, x, config, x is inputs.inside) for x in inputs.named]
         loaded = backbone if len(specs) == 1 else None
-        sources.append(FeatureSource(spec.label, width, record, spec, loaded, text))
+        sources.append(FeatureSource(spec.label, width, record, spec, loaded, own))
     return sources

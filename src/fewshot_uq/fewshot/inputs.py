@@ -125,7 +125,7 @@ def _with_fixed_test(config: Config, source: Source) -> Inputs:
     refuse_lookalikes(inside)
     open_data = partial(_open_same_classes, config=config, inside=inside, part="test")
     test = open_data(source)
-    val = config.val and open_data(config.val, part="val")
+    val = open_data(config.val, part="val") if config.val else None
     shifted = {shift.label: whole_shifted(shift, test, open_data) for shift in config.shift}
     named = (shifted[x.label] for x in config.shift if isinstance(x, Source))
     for tested in test, *named:

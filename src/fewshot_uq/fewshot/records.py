@@ -44,7 +44,8 @@ def resolved_config(
     decided["backbone"] = tuple(source.spec for source in sources if source.spec) or None
     if len(sizes := {source.record.image_size for source in sources if source.spec}) == 1:
         decided["image_size"] = sizes.pop()
-    if len(counts := {draw.test.count for draw in draws}) == 1:
+    drawn = [x.test for x in draws if x.test.setting.n_shot or not inputs.test]
+    if len(counts := {episodes.count for episodes in drawn}) == 1:
         decided["episodes"] = counts.pop()
     ways = tuple(dict.fromkeys(draw.test.setting.n_way for draw in draws))
     shots = tuple(dict.fromkeys(draw.test.setting.n_shot for draw in draws))

@@ -137,8 +137,10 @@ def copied_rows(inside: DataSet, other: DataSet) -> np.ndarray:
     """
     same = rows_with(inside.screened.identities, other.screened.identities)
     found = np.where(same >= 0, same, rows_of_same_group(inside.pool, other.pool))
-    if inside.pool.classes != other.pool.classes:
-        return found
+    groups = _groups(inside)
+    fewest = min(len(set(groups[rows])) for rows in rows_of_each(inside.pool.labels))
+    if inside.pool.classes != other.pool.classes or fewest < 3:
+        return found  # nothing shows how near a new image comes
     return np.where(found >= 0, found, _by_content(inside, other))
 
 

@@ -13,8 +13,9 @@ from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.progress import log
 
 
-def _stored(classes: Sequence[str], inputs: Inputs, config: Config) -> ClassText | None:
-    given = given_words(classes, config.class_names)
+def _stored(named: DataSet, inputs: Inputs, config: Config) -> ClassText | None:
+    classes = named.pool.classes
+    given = given_words(classes, config.class_names, named is inputs.inside)
     for text in filter(None, (data.pool.text for data in inputs.distinct)):
         words = text.wording.words
         has_the_words = set(classes) <= words.keys() and given.items() <= words.items()
@@ -25,14 +26,16 @@ def _stored(classes: Sequence[str], inputs: Inputs, config: Config) -> ClassText
 
 def stored_text(inputs: Inputs, config: Config) -> list[ClassText] | None:
     """For each of `inputs.named`, if features files have it all in the wording asked for."""
-    found = list(filter(None, (_stored(x.pool.classes, inputs, config) for x in inputs.named)))
+    found = list(filter(None, (_stored(x, inputs, config) for x in inputs.named)))
     is_whole = len(found) == len(inputs.named)
     return found if is_whole and len({x.wording.prompts for x in found}) <= 1 else None
 
 
-def embedded_text(backbone: Backbone, data: DataSet, config: Config) -> ClassText:
+def embedded_text(
+    backbone: Backbone, data: DataSet, config: Config, is_tested: bool = True
+) -> ClassText:
     assert backbone.text_tower is not None
-    wording = wording_of(data.pool.classes, config.prompt, config.class_names)
+    wording = wording_of(data.pool.classes, config.prompt, config.class_names, is_tested)
     log.info("%s: the classes' words are %s.", data.label, listed(wording.words.values(), 4))
     return backbone.text_tower.embed(wording)
 

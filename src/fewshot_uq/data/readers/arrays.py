@@ -145,7 +145,9 @@ def stored_features(content: dict[str, Any], place: Place) -> Pool:
     if header.format_version > FEATURES_FORMAT:
         raise InputError(f"{place.path} was written by a newer fewshot-uq. Upgrade to read it.")
     groups = content.pop("groups", None)
-    text = header.wording and ClassText(header.wording, content.pop("text"), header.text_scale)
+    text = None
+    if header.wording:
+        text = ClassText(header.wording, content.pop("text"), header.text_scale)
     pool = table_pool(content_table(content, place)).grouped(groups)
     facts = header.facts.model_dump(exclude_unset=True)
     return replace(pool, split=header.split, facts=facts, text=text)
