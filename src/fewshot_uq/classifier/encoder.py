@@ -55,16 +55,16 @@ class Encoder:
     white: int = 0  # in images of more than 8 bits
 
     @classmethod
-    def of(
-        cls, support: Any, spec: BackboneSpec, image_size: int | None, embeds_text: bool
-    ) -> Self:
+    def of(cls, support: Any, backbone: Any, image_size: int | None, embeds_text: bool) -> Self:
         """For a support set that has been `opened`. The model is loaded only if it is needed."""
+        pool = support if isinstance(support, Pool) else None
+        if not (embeds_text or (pool and pool.has_images)):
+            return cls(pool.facts, pool.items.shape[1]) if pool else cls()
+        spec = BackboneSpec.checked(backbone, "backbone").absolute()
         spec = spec.with_text() if embeds_text else spec
-        if not isinstance(support, Pool):
-            return cls.loaded(spec, image_size) if embeds_text else cls()
-        if not (support.has_images or embeds_text):
-            return cls(support.facts, support.items.shape[1])
-        screened = screen(support)
+        if pool is None:
+            return cls.loaded(spec, image_size)
+        screened = screen(pool)
         return cls.loaded(spec, image_size, screened.resolution, screened.white)
 
     @classmethod

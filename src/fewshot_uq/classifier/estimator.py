@@ -18,7 +18,7 @@ from fewshot_uq.classifier import storing
 from fewshot_uq.classifier.encoder import Encoder, Words, opened, stored_text
 from fewshot_uq.classifier.fitting import FittedHead, Protocol, head_of
 from fewshot_uq.classifier.rejection import JunkFilter, automatic_threshold, patterns
-from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
+from fewshot_uq.config.backbone import DEFAULT_BACKBONE
 from fewshot_uq.config.fewshot import CALIBRATION_EPISODES
 from fewshot_uq.config.options import as_list
 from fewshot_uq.config.specs import HeadSpec, StepSpec
@@ -114,8 +114,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
         in_order = [class_name(x) for x in self.classes_]
         text = stored_text(X, in_order, words) if head.needs.text else None
         embeds_text = head.needs.text and text is None
-        backbone = BackboneSpec.checked(self.backbone, "backbone").absolute()
-        self.encoder_ = Encoder.of(X, backbone, self.image_size, embeds_text)
+        self.encoder_ = Encoder.of(X, self.backbone, self.image_size, embeds_text)
         if embeds_text:
             text = self.encoder_.text(in_order, words)
         if X is None and text:
@@ -209,7 +208,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             steps = fitted.fitted_steps(steps, others, self.device)
         self.steps_ = steps
         self.junk_filter_ = None
-        if (threshold := self.threshold) == "auto":
+        threshold: Any = self.threshold
+        if threshold == "auto":
             threshold = automatic_threshold(fitted, self.device)
             self.junk_filter_ = self._junk_filter(outliers)
         self.threshold_ = threshold

@@ -91,7 +91,7 @@ def _head_record(fitted: FittedHead) -> HeadSpec:
     spec = fitted.spec
     if spec.head in METHODS:
         return HeadSpec(head=spec.head, options=fitted.head.model_dump(mode="json"))
-    plain = {key: x for key, x in spec.options.items() if isinstance(x, Label | list)}
+    plain = {key: x for key, x in spec.options.items() if isinstance(x, Label | list | None)}
     return HeadSpec(head=spec.head, options=plain)
 
 

@@ -97,8 +97,10 @@ def predict(
         classifier = load_classifier(load, **options)
     else:
         labelled = {key: (x, x.class_of_rows) for key, x in pools.items()}
+        X, y = labelled.get("support", (None, None))
         classifier = FewShotClassifier(**options).fit(
-            *labelled.get("support", (None, None)),
+            X,
+            y,
             outliers=pools.get("outliers"),
             base=labelled.get("base"),
             calibration=labelled.get("calibration"),
