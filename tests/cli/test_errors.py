@@ -67,7 +67,7 @@ def test_an_error_on_import_too(cli, features, tmp_path):
         ("dens", ["density"]),
         *(
             (other, [])
-            for other in ("maml", "relation-net", "lap-shot", "recall", "precision", "f1")
+            for other in ("matching", "relation-net", "lap-shot", "recall", "precision", "f1")
         ),
     ],
 )
