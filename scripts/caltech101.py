@@ -29,7 +29,7 @@ ROOT = Path(__file__).parents[1]
 RUNS, PUBLISHED = ROOT / "runs" / "caltech101", ROOT / "results" / "caltech101"
 MODEL = {"backbone": "vit_base_patch32_clip_224.openai", "prompt": "a photo of a {}."}
 MOST_OF_A_CLASS = {"train": 24, "val": 4, "test": 10**6}  # the first ones in the split's file
-WITH_PRIOR = [f"{head}(text_prior=0|0.5)" for head in ("edl", "iedl", "meta-density")]
+WITH_PRIOR = [f"{head}(text_prior=0|1)" for head in ("edl", "iedl", "meta-density")]
 
 
 def extracted(images: Path, split: Path, part: str) -> Path:

@@ -120,14 +120,15 @@ def log_loss(alpha, labels):
 
 
 @pytest.mark.parametrize("name", ["edl", "iedl(transform=center)", "meta-density(steps=10)", "own"])
-def test_the_text_prior_moves_the_mean_and_keeps_the_evidence(name):
+def test_the_text_prior_follows_bayes_rule(name):
     plain = head_of_loss(log_loss)() if name == "own" else head(name)
     numbers = learned(name, WIDTH) if plain.learns else {}
     informed = plain.model_copy(update={"text_prior": 0.5})
     before, after = (predict(x, supports(2), TASKS.for_head(x, numbers)) for x in (plain, informed))
     expected = softmax(np.log(before.probabilities.numpy()) + 0.5 * ZERO_SHOT[QUERY], 2)
     np.testing.assert_allclose(after.probabilities, expected)
-    np.testing.assert_allclose(after.certainty["alpha0"], before.certainty["alpha0"])
+    agreement = N * (before.probabilities.numpy() * softmax(0.5 * ZERO_SHOT[QUERY], 1)).sum(2)
+    np.testing.assert_allclose(after.certainty["alpha0"] / before.certainty["alpha0"], agreement)
     assert (plain.needs.text, informed.needs.text) == (False, True)
     assert "text_prior" not in plain.model_dump()
     assert informed.model_dump()["text_prior"] == 0.5

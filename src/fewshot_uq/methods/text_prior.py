@@ -9,12 +9,14 @@ from torch import Tensor
 from fewshot_uq.methods.base import Head, Needs, Prediction, Predictor, Task, unit_length, widened
 from fewshot_uq.methods.zero_shot import text_logits
 
+_LEAST_PRIOR = 1e-20  # so that every measure of the Dirichlet stays finite in float32
+
 
 class TextPrior(Head):
-    """By Bayes' rule, with the head's expected probabilities as the likelihood.
+    """Each class's alpha is multiplied by N times its prior probability.
 
-    The prior is the zero-shot probabilities to the power `text_prior`. It moves the Dirichlet's
-    mean, and leaves its total evidence as it is.
+    The prior is the zero-shot probabilities to the power `text_prior`. So the mean follows Bayes'
+    rule, and the total grows where the text and the support set agree.
     """
 
     text_prior: NonNegativeFloat = 0.0
@@ -42,8 +44,8 @@ class TextPrior(Head):
         def with_prior(query: Tensor) -> Prediction:
             found = predict(query[..., own].contiguous())
             assert found.alpha is not None
-            prior = self.text_prior * widened(text_logits(task, unit_length(query[..., -width:])))
-            shares = (found.alpha.log() + prior).softmax(2)
-            return Prediction.from_alpha(found.alpha.sum(2, keepdim=True) * shares, found.converged)
+            logits = widened(text_logits(task, unit_length(query[..., -width:])))
+            prior = (self.text_prior * logits).softmax(2).clamp_min(_LEAST_PRIOR)
+            return Prediction.from_alpha(found.alpha * task.n_way * prior, found.converged)
 
         return with_prior
