@@ -9,7 +9,7 @@ from fewshot_uq.methods.base import Task, widened
 from fewshot_uq.methods.zero_shot import ZeroShot, held_out, neutral_without_images
 
 _ALPHAS = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0]  # the authors'
-_UNSEARCHED_ALPHA = 0.1
+_UNSEARCHED_ALPHA = 0.01  # the least log loss at one shot, on Caltech-101's validation images
 _ROUNDING = 1e-12
 
 
