@@ -46,26 +46,33 @@ class Marked(NamedTuple):
         with_entropy: bool = False,
         is_kept: Tensor | None = None,
     ) -> Self:
-        """From one block of images after another. `is_kept` (images,) is by default all."""
-        marks, scores, totals, kept = [], [], [], []
+        """From one block of images after another. `is_kept` (images,) is by default all.
+
+        Each is joined at once: small tensors that stay would keep malloc from reusing the large.
+        """
+        found: Self | None = None
+        marks: Marks | None = None
         start = 0
         for prediction in predictions:
             block = slice(start, start + prediction.probabilities.shape[1])
             start = block.stop
             if count := labels[..., block].shape[-1]:
                 queries = prediction.of_images(slice(count))
-                marks.append(_marks(queries, labels[..., block], with_entropy))
-            scores.append(prediction.signed_scores())
-            totals.append(prediction.probabilities.sum((1, 2)))
-            plain = replace(prediction, alpha=None, sets=None)
-            kept.append(plain if is_kept is None else plain.of_images(is_kept[block]))
-        return cls(
-            marks=Marks.joined(marks),
-            certainty={name: torch.cat([x[name] for x in scores], 1) for name in scores[0]},
-            total=torch.stack(totals).sum(0),
-            converged=kept[0].converged,
-            kept=Prediction.joined(kept) if len(kept) > 1 else kept[0],
-        )
+                new = _marks(queries, labels[..., block], with_entropy)
+                marks = marks.followed_by(new) if marks else new
+            assert marks is not None
+            scores = prediction.signed_scores()
+            total = prediction.probabilities.sum((1, 2))
+            kept = replace(prediction, alpha=None, sets=None)
+            if is_kept is not None:
+                kept = kept.of_images(is_kept[block])
+            if found:
+                scores = {x: torch.cat([found.certainty[x], scores[x]], 1) for x in scores}
+                total = found.total + total
+                kept = Prediction.joined([found.kept, kept])
+            found = cls(marks, scores, total, prediction.converged, kept)
+        assert found is not None
+        return found
 
     def evaluated(self, ood_sizes: dict[str, int]) -> Block:
         return evaluate_marks(self.marks, self.certainty, ood_sizes, self.total)

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import torch
@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from fewshot_uq.methods.base import Task, widened
-from fewshot_uq.methods.zero_shot import ZeroShot, held_out, neutral_without_images
+from fewshot_uq.methods.zero_shot import ZeroShot, best_candidate, neutral_without_images
 
 _ALPHAS = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0]  # the authors'
 _UNSEARCHED_ALPHA = 0.01  # the least log loss at one shot, on Caltech-101's validation images
@@ -53,11 +53,14 @@ class GDA(ZeroShot):
     def _chosen(self, task: Task) -> Tensor | float:
         if self.alpha is not None:
             return self.alpha
-        losses = [x.losses([_discriminant(x.task)(x.images)], _ALPHAS) for x in held_out(task)]
-        if not losses:
-            return _UNSEARCHED_ALPHA
+
+        def candidates(rest: Task, images: Tensor) -> Iterator[Tensor]:
+            logits = _discriminant(rest)(images)
+            return (alpha * logits for alpha in _ALPHAS)
+
+        best = best_candidate(task, candidates, len(_ALPHAS))
         alphas = torch.tensor(_ALPHAS, dtype=torch.float64).to(task.support)
-        return alphas[torch.stack(losses).sum(0).argmin(0), None, None]
+        return _UNSEARCHED_ALPHA if best is None else alphas[best, None, None]
 
     def support_logits(self, task: Task) -> Callable[[Tensor], Tensor]:
         alpha, discriminant = self._chosen(task), _discriminant(task)

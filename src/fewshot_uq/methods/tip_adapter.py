@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import ClassVar
 
 import torch
@@ -6,7 +6,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from fewshot_uq.methods.base import Task
-from fewshot_uq.methods.zero_shot import ZeroShot, held_out, neutral_without_images
+from fewshot_uq.methods.zero_shot import ZeroShot, best_candidate, neutral_without_images
 
 _PAPERS_ALPHA, _PAPERS_BETA = 1.0, 5.5
 _ALPHAS, _BETAS = 20, 200  # values that the authors try
@@ -48,18 +48,21 @@ class TipAdapter(ZeroShot):
         """([1 or E], 2): alpha and beta. Among equals the first wins, in the authors' order."""
         alphas = _grid(self.alpha, self.alpha_limit, _ALPHAS)
         betas = _grid(self.beta, self.beta_limit, _BETAS)
-        losses = []
-        if self.alpha is None or self.beta is None:
-            for part in held_out(task):
-                cache = _Cache(part.task)
-                distances = cache.distances(part.images)
-                losses.append(part.losses((cache.logits(distances, x) for x in betas), alphas))
-        if not losses:
-            alphas = [_PAPERS_ALPHA if self.alpha is None else self.alpha]
-            betas = [self.beta or _PAPERS_BETA]
-        every = [[alpha, beta] for beta in betas for alpha in alphas]
-        pairs = torch.tensor(every, dtype=torch.float64).to(task.support)
-        return pairs[torch.stack(losses).sum(0).argmin(0)] if losses else pairs
+
+        def candidates(rest: Task, images: Tensor) -> Iterator[Tensor]:
+            cache = _Cache(rest)
+            distances = cache.distances(images)
+            for beta in betas:
+                logits = cache.logits(distances, beta)
+                yield from (alpha * logits for alpha in alphas)
+
+        pairs = [[alpha, beta] for beta in betas for alpha in alphas]
+        best = best_candidate(task, candidates, len(pairs)) if len(pairs) > 1 else None
+        if best is None:
+            alpha = _PAPERS_ALPHA if self.alpha is None else self.alpha
+            pairs = [[alpha, self.beta or _PAPERS_BETA]]
+        values = torch.tensor(pairs, dtype=torch.float64).to(task.support)
+        return values if best is None else values[best]
 
     def support_logits(self, task: Task) -> Callable[[Tensor], Tensor]:
         alpha, beta = self._chosen(task)[..., None, None].unbind(1)

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, unit_length, widened
@@ -33,33 +32,15 @@ def neutral_without_images(logits: Tensor, sizes: Tensor) -> Tensor:
     return logits.where(is_shown, (logits * is_shown).sum(2, keepdim=True) / is_shown.sum())
 
 
-class HeldOut(NamedTuple):
-    """A support set, and labelled images outside it."""
+def _held_out(task: Task) -> Iterator[tuple[Task, Tensor, Tensor]]:
+    """Support sets, with images ([1 or E], V, D) outside them and their labels (V,).
 
-    task: Task
-    images: Tensor  # ([1 or E], V, D)
-    labels: Tensor  # (V,)
-
-    def losses(self, candidates: Iterable[Tensor], weights: list[float]) -> Tensor:
-        """(candidates x weights, E), when such logits (E, V, N) are added to the text's.
-
-        On validation images it counts errors, as the methods' authors do. A support set has too
-        few of those, so there it is the log loss.
-        """
-        text = text_logits(self.task, self.images)
-        every = (text.add(logits, alpha=weight) for logits in candidates for weight in weights)
-        if self.task.validation:
-            return torch.stack([(x.argmax(2) != self.labels).sum(1) for x in every])
-        places = self.labels.expand(len(text), -1)[..., None]
-        return torch.stack([-x.log_softmax(2).gather(2, places).sum((1, 2)) for x in every])
-
-
-def held_out(task: Task) -> Iterator[HeldOut]:
-    """The validation images, or else one shot of every class at a time. Nothing at one shot."""
+    They are the validation images, or else one shot of every class at a time: none at one shot.
+    """
     if task.validation:
         blocks = unit_length(task.validation.features).split(_AT_ONCE, 1)
         for images, labels in zip(blocks, task.validation.labels.split(_AT_ONCE), strict=True):
-            yield HeldOut(task, images, labels)
+            yield task, images, labels
         return
     one_hot = task.one_hot
     ranks = (one_hot.cumsum(0) * one_hot).sum(1)
@@ -67,7 +48,28 @@ def held_out(task: Task) -> Iterator[HeldOut]:
     for rank in range(1, min(int(ranks.max()), -(-_HELD_OUT_IMAGES // task.n_way)) + 1):
         if (is_out := has_company & (ranks == rank)).any():
             rest = replace(task, support=task.support[:, ~is_out], labels=task.labels[~is_out])
-            yield HeldOut(rest, task.support[:, is_out], task.labels[is_out])
+            yield rest, task.support[:, is_out], task.labels[is_out]
+
+
+def best_candidate(
+    task: Task, candidates: Callable[[Task, Tensor], Iterable[Tensor]], count: int
+) -> Tensor | None:
+    """(E,): which of `count` logits is the first best to add to the text's, on held-out images.
+
+    `candidates` gives them, (E, V, N), for a support set and images. On validation images errors
+    count, as for the methods' authors. A support set has too few, so there it is the log loss.
+    """
+    losses = task.support.new_zeros(count, len(task.support))
+    labels = None
+    for rest, images, labels in _held_out(task):
+        text = text_logits(task, images)
+        places = labels.expand(len(text), -1)[..., None]
+        for number, logits in enumerate(candidates(rest, images)):
+            if task.validation:
+                losses[number] += ((text + logits).argmax(2) != labels).sum(1)
+            else:
+                losses[number] -= (text + logits).log_softmax(2).gather(2, places).sum((1, 2))
+    return None if labels is None else losses.argmin(0)
 
 
 class ZeroShot(Head):

@@ -1,6 +1,5 @@
 """All that the metrics need of the queries' probabilities, so that those need not be kept."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import torch
@@ -33,25 +32,17 @@ class Marks(NamedTuple):
         highest = probabilities.amax(1)
         return cls(labels.expand_as(answers), answers, confidence, highest, gaps, means | further)
 
-    @classmethod
-    def joined(cls, parts: Sequence["Marks"]) -> "Marks":
-        """The queries of one after another's. All metrics but ECE are means over queries."""
-        if len(parts) == 1:
-            return parts[0]
-        sizes = [part.labels.shape[1] for part in parts]
-        gaps = _mean([part.gaps for part in parts], sizes)
-        means = {x: _mean([part.means[x] for part in parts], sizes) for x in parts[0].means}
-        return cls(
-            labels=torch.cat([part.labels for part in parts], 1),
-            answers=torch.cat([part.answers for part in parts], 1),
-            confidence=torch.cat([part.confidence for part in parts], 1),
-            highest=torch.stack([part.highest for part in parts]).amax(0),
+    def followed_by(self, other: "Marks") -> "Marks":
+        """With the other's queries too. All metrics but ECE are means over queries."""
+        labels = torch.cat([self.labels, other.labels], 1)
+        share = other.labels.shape[1] / labels.shape[1]
+        gaps = (1 - share) * self.gaps + share * other.gaps
+        means = {x: (1 - share) * self.means[x] + share * other.means[x] for x in self.means}
+        return Marks(
+            labels=labels,
+            answers=torch.cat([self.answers, other.answers], 1),
+            confidence=torch.cat([self.confidence, other.confidence], 1),
+            highest=self.highest.maximum(other.highest),
             gaps=gaps,
             means=means | {"ece": gaps.abs().sum(1)},
         )
-
-
-def _mean(values: Sequence[Tensor], sizes: Sequence[int]) -> Tensor:
-    return torch.stack([x * size for x, size in zip(values, sizes, strict=True)]).sum(0) / sum(
-        sizes
-    )
