@@ -26,7 +26,7 @@ from fewshot_uq.sampling.learn2learn import import_learn2learn
 from fewshot_uq.sampling.sampler import Layout
 from fewshot_uq.training.processes import ALONE
 
-WAYS, QUERIES, EPISODES, RATE = 5, 15, 2, 0.01
+WAYS, QUERIES, EPISODES, RATE = 5, 15, 1, 0.01
 
 
 def milliseconds(function: Callable[[], object], repeats: int) -> float:
@@ -46,7 +46,7 @@ def compared(steps: int, repeats: int) -> list[list[Any]]:
         torch.save(theirs.state_dict(), file := Path(folder, "model.pt"))
         ours: Any = from_family(BackboneSpec(model="conv4", checkpoint=file)).module
     ours.inner = ours.inner._replace(steps=steps, rate=RATE)
-    ours.to(memory_format=torch.channels_last)
+    ours.eval().to(memory_format=torch.channels_last)
     images = torch.rand(EPISODES, WAYS, 1 + QUERIES, 3, 84, 84)
     support, query = (part.flatten(1, 2).contiguous() for part in images.split([1, QUERIES], 2))
     labels = torch.arange(WAYS)
@@ -65,8 +65,8 @@ def compared(steps: int, repeats: int) -> list[list[Any]]:
     def test(statistics: str) -> None:
         MAML(statistics=statistics).fit(Task(support, labels, WAYS, backbone=ours))(query)
 
-    def train(first_order: bool) -> None:
-        options = {"first_order": first_order, "statistics": "queries", "queries": QUERIES}
+    def train(first_order: bool, statistics: str = "queries") -> None:
+        options = {"first_order": first_order, "statistics": statistics, "queries": QUERIES}
         config = PretrainConfig(id="none", network="conv4", objective="maml", **options)
         layout = Layout("none", np.repeat(labels.numpy(), 1 + QUERIES), tuple("abcde"))
         objective = MetaLearning(ours, 0, config, layout, ALONE)
@@ -77,6 +77,10 @@ def compared(steps: int, repeats: int) -> list[list[Any]]:
         "Test": (lambda: learn2learn(False, True), lambda: test("queries")),
         "Test, support statistics": (lambda: learn2learn(False, True), lambda: test("support")),
         "Meta-training": (lambda: learn2learn(True, False), lambda: train(False)),
+        "The same, support statistics": (
+            lambda: learn2learn(True, False),
+            lambda: train(False, "support"),
+        ),
         "First-order": (lambda: learn2learn(True, True), lambda: train(True)),
     }
     rows = []

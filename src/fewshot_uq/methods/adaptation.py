@@ -23,7 +23,7 @@ Weights = dict[str, Tensor]
 """One episode's: `weight` and `bias` of its classifier, and by name what it has of the body."""
 
 _BODY, _STATISTICS = "body.", "statistics."
-_BLOCK_PIXELS = 3 * 5 * 224**2  # of the queries that are answered at once
+_BLOCK_PIXELS = 3 * 2 * 224**2  # of the queries answered at once, whose maps then stay in the cache
 
 
 class _BatchNorm(TorchFunctionMode):
@@ -162,10 +162,14 @@ class AdaptingHead(Head):
         return weights | mode.used, features
 
     def query_logits(self, body: nn.Module, weights: Weights, query: Tensor) -> Tensor:
-        if self.statistics != "support":
-            return classified(weights, self.support_features(body, weights, query))
-        with _BatchNorm(weights):
-            return classified(weights, _features(body, weights, query))
+        def features(block: Tensor) -> Tensor:
+            if self.statistics != "support":
+                return self.support_features(body, weights, block)
+            with _BatchNorm(weights):
+                return _features(body, weights, block)
+
+        size = len(query) if self.transductive else max(1, _BLOCK_PIXELS // query[0].numel())
+        return classified(weights, torch.cat(list(map(features, query.split(size)))))
 
     @abstractmethod
     def adaptation(self, task: Task) -> tuple[nn.Module, Callable[[Tensor], Weights]]:
@@ -176,9 +180,7 @@ class AdaptingHead(Head):
         weights = over_episodes(lambda support, _: adapted(support), task.support, {})
 
         def answer(query: Tensor, own: Weights) -> Weights:
-            size = len(query) if self.transductive else max(1, _BLOCK_PIXELS // query[0].numel())
-            blocks = [self.query_logits(body, own, block) for block in query.split(size)]
-            return {"logits": torch.cat(blocks)}
+            return {"logits": self.query_logits(body, own, query)}
 
         n_shot = len(task.labels) // task.n_way
         return lambda x: self.prediction(over_episodes(answer, x, weights)["logits"], n_shot)
