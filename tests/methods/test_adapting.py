@@ -14,7 +14,7 @@ from torch.nn.functional import cross_entropy, softplus
 import fewshot_uq
 from fewshot_uq import InputError
 from fewshot_uq.backbones.backbone import load_backbone
-from fewshot_uq.backbones.fewshot_networks import Conv4
+from fewshot_uq.backbones.fewshot_networks import Conv4, InnerLoop, MetaLearned
 from fewshot_uq.config.backbone import BackboneSpec
 from fewshot_uq.config.pretraining import PretrainConfig
 from fewshot_uq.dirichlet import iedl_loss
@@ -117,6 +117,23 @@ def test_meta_gradients_are_those_of_learn2learn(l2l, theirs, tmp_path, batching
         (LOSSES[loss](network(query), LABELS) / 2).backward()
     for name, expected in paired(start, theirs):
         assert_close(start.get_parameter(name).grad, expected.grad)
+
+
+def test_a_shared_classifier_moves_as_far_at_other_ways():
+    start = MetaLearned(nn.Flatten(), 6, 1, InnerLoop(steps=1, rate=0.6, ways=6))
+    for n_way in (3, 6):
+        with torch.no_grad():
+            weight = MAML().adapted(start, torch.eye(n_way, 6), torch.arange(n_way), n_way)[
+                "weight"
+            ]
+        assert float(weight[0, 0] - weight[1, 0]) == pytest.approx(0.1, abs=1e-6)
+
+
+def test_a_checkpoint_without_its_classifier_starts_anil_from_zeros(theirs, tmp_path):
+    start = start_of(nn.Sequential(theirs.features), tmp_path)
+    assert start.inner.anil
+    assert not start.classifier.weight.any()
+    assert start.classifier.in_features == theirs.features(torch.rand(2, 3, 84, 84)).shape[1]
 
 
 def with_statistics_of(network, support):

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from fewshot_uq.backbones.checkpoint import fill, find_prefix, read_tensors, weight_names
 from fewshot_uq.backbones.fewshot_networks import FEWSHOT_NETWORKS, Conv4, InnerLoop, MetaLearned
@@ -196,8 +196,9 @@ def _as_start(body: Conv4, tensors: dict[str, Tensor], prefix: str, path: Path) 
     """With the file's classifier. It does not hold its inner loop, which is the examples'."""
     counts = [x for name, x in tensors.items() if name.endswith("num_batches_tracked")]
     if any(count < _FEWEST_BATCHES for count in counts):  # its clones kept them, or no one did
-        for block in body.blocks:
-            block[1].reset_running_stats()
+        for layer in body.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.reset_running_stats()
     outside = (name for name in tensors if not name.startswith(prefix))
     found = [name for name in outside if name.endswith("weight") and tensors[name].ndim == 2]
     if len(found) > 1:
@@ -207,13 +208,14 @@ def _as_start(body: Conv4, tensors: dict[str, Tensor], prefix: str, path: Path) 
         bias = tensors.get(found[0].removesuffix("weight") + "bias", torch.zeros(len(weight)))
         inner = InnerLoop(steps=1, rate=0.5)
     else:  # ANIL's examples keep the classifier apart
-        weight = torch.zeros(1, 25 * body.blocks[-1][0].out_channels)
+        weight = torch.zeros(1, 25 * len(tensors[f"{prefix}3.conv.weight"]))
         bias = torch.zeros(1)
         inner = InnerLoop(steps=5, rate=0.1, anil=True)
     start = MetaLearned(body, weight.shape[1], len(weight), inner)
     start.classifier.load_state_dict({"weight": weight, "bias": bias})
     about = "its classifier" if found else "a classifier of zeros"
-    log.info("%s: maml starts from %s, with %s unless set.", path.name, about, inner)
+    usual = f"steps={inner.steps}, rate={inner.rate}, anil={inner.anil}".lower()
+    log.info("%s: maml starts from %s; unless set, %s.", path.name, about, usual)
     return start
 
 

@@ -146,6 +146,7 @@ class InnerLoop(NamedTuple):
     rate: float
     anil: bool = False
     loss: str = CROSS_ENTROPY
+    ways: int | None = None  # that the rate was learned for, if it is known
 
 
 class MetaLearned(nn.Module):

@@ -119,7 +119,13 @@ class BackboneRecord(Stored):
         recipe: Any = self.recipe
         if recipe.objective != MAML:
             return body, width
-        inner = InnerLoop(recipe.inner_steps, recipe.inner_rate, recipe.anil, recipe.inner_loss)
+        inner = InnerLoop(
+            steps=recipe.inner_steps,
+            rate=recipe.inner_rate,
+            anil=recipe.anil,
+            loss=recipe.inner_loss,
+            ways=recipe.ways,
+        )
         rows = 1 if recipe.shared_classifier else recipe.ways
         return MetaLearned(body, width, rows, inner), width
 

@@ -50,10 +50,13 @@ class MAML(AdaptingHead):
             features = fixed if anil else self.support_features(body, weights, support)
             return self.mean_loss(classified(weights, features), labels)
 
+        rates = dict.fromkeys(weights, rate)
+        if start.inner.ways:  # a class's gradient falls with the ways, and its step must not
+            rates["weight"] = rates["bias"] = rate * n_way / start.inner.ways
         for _ in range(steps):
             with torch.set_grad_enabled(torch.is_grad_enabled() and not first_order):
                 slopes = torch.func.grad(loss)(weights)
-            weights = {name: x - rate * slopes[name] for name, x in weights.items()}
+            weights = {name: x - rates[name] * slopes[name] for name, x in weights.items()}
         if anil:
             return weights | statistics
         return weights if self.transductive else self.with_statistics(body, weights, support)[0]

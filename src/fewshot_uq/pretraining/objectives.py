@@ -42,7 +42,9 @@ class Classification(nn.Module):
         processes: Processes,
     ) -> None:
         super().__init__()
-        self.body, self.config, self.processes = body, config, processes
+        self.body = body
+        self.config = config
+        self.processes = processes
         self.classes = nn.Linear(width, len(layout.classes))
         self.count = len(layout.labels)
         self.turns = nn.Linear(width, 4) if config.rotation else None
@@ -85,7 +87,10 @@ class Episodic(nn.Module):
         processes: Processes,
     ) -> None:
         super().__init__()
-        self.body, self.config, self.layout, self.processes = body, config, layout, processes
+        self.body = body
+        self.config = config
+        self.layout = layout
+        self.processes = processes
         self.setting = make_setting(config.ways, config.shots, config.queries)
         self._episodes(0, 1)  # what cannot be drawn is refused now
 
@@ -142,7 +147,8 @@ class MetaLearning(Episodic):
 
     def forward(self, images: Tensor, labels: Tensor) -> Tensor:
         n_way, n_shot, n_query = self.setting
-        head, start = self.judge, self.body
+        head = self.judge
+        start = self.body
         classes = torch.arange(n_way, device=images.device)
         start.eval()  # no dropout, as in the head
         by_class = images.unflatten(0, (-1, n_way, n_shot + n_query))

@@ -60,7 +60,8 @@ class BackboneTrainer(Trainer):
         device: torch.device,
         on_epoch: Callable[[list[Epoch]], object],
     ) -> None:
-        self.config, self.record = config, record
+        self.config = config
+        self.record = record
         self.base, self.val = images
         self.size = config.train_size or record.image_size
         self.on_epoch = on_epoch
@@ -136,7 +137,8 @@ class BackboneTrainer(Trainer):
         return Prediction.joined(list(map(answer, drawn.support, drawn.query)), axis=0)
 
     def validate(self) -> tuple[float, float]:
-        body, head = self.network.body, self.network.judge
+        body = self.network.body
+        head = self.network.judge
         if head.needs_images:  # it has kept no running statistics, which frozen features need
             some = torch.randperm(len(self.base.pixels))[:_IMAGES_FOR_STATISTICS]
             update_bn((self._inputs(self.base, rows) for rows in batches_of(some, 64)), body)
