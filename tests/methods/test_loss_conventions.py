@@ -47,6 +47,18 @@ def guards_a_logarithm(x, y):
     return plain(x + 1e-10, y)
 
 
+def output_called_y(y, target):
+    return plain(softplus(y.view(-1, y.shape[-1])) + 1, target)
+
+
+def uses_evidence_twice(e, y):
+    return plain(e + 1, y) + 0 * e.sum(1)
+
+
+def of_logits_of_alpha(alpha_logits, y):
+    return plain(softplus(alpha_logits) + 1, y)
+
+
 class ForThreeClasses(nn.Module):
     def forward(self, alpha, labels):
         return risk(alpha, torch.eye(3)[labels])
@@ -63,6 +75,7 @@ def nll(features, *heads, **settings):
 FORMS = [
     *(of_logits, of_unnamed_logits, of_evidence, of_unnamed_evidence, as_sensoy_has_it),
     *(labels_first, guards_a_logarithm, ForThreeClasses()),
+    *(output_called_y, uses_evidence_twice, of_logits_of_alpha),
 ]
 
 
@@ -84,6 +97,23 @@ def test_the_head_predicts_with_the_losses_own_activation(features, evidence, ac
     assert own == pytest.approx(told, abs=0.5)
 
 
+def test_a_mean_or_a_sum_gives_the_figures_of_its_rows(features):
+    reduced = [lambda z, y: of_logits(z, y).mean(), lambda z, y: risk(z, y).sum()]
+    expected, *found = nll(features, plain, *reduced)
+    assert found == pytest.approx([expected] * 2, abs=0.05)
+
+
+def test_a_loss_of_exp_alone_gets_no_prior(features):
+    def of_log_alpha(log_alpha, y):
+        alpha = log_alpha.exp()
+        return (alpha.sum(1) / alpha.gather(1, y[:, None])[:, 0]).log()
+
+    own, softmax = nll(
+        features, {"head": of_log_alpha, "penalty": 0.01}, {"head": "softmax", "penalty": 0.01}
+    )
+    assert own == pytest.approx(softmax, abs=0.05)
+
+
 def test_the_head_predicts_with_the_losses_own_prior(features):
     def relaxed(evidence, labels, weight=0.3):
         return fewshot_uq.dirichlet.redl_loss(
@@ -99,6 +129,11 @@ def test_the_head_predicts_with_the_losses_own_prior(features):
     [
         (lambda output, y: plain(elu(output) + 2, y), "seems to take logits"),
         (lambda logits, y: logits.logsumexp(1), "seems to take logits"),
+        (lambda output, y: plain(output**2 + 1, y), "seems to take logits"),
+        (lambda output, y: plain(softplus(output / 2) + 1, y), "seems to take logits"),
+        (lambda output, y: output.logsumexp(1), "seems to take logits"),
+        (lambda probs, y: -probs.gather(1, y[:, None]).log(), "seems to take probabilities"),
+        (lambda alpha, y: (plain(alpha, y), alpha), "gives tuple"),
         (lambda alpha, y: risk(alpha, torch.eye(10)[y]), "number of classes"),
         (lambda alpha, y: alpha.log(), r"gives \(7, 3\)"),
         ({"head": of_unnamed_logits, "num_classes": 5}, "number of classes is 3"),

@@ -19,7 +19,7 @@ def my_edl(alpha, labels, kl_weight, strength=0.0):
     return dirichlet.edl_loss(alpha, labels, kl_weight=strength * kl_weight)
 
 def averaged(alpha, labels):
-    return alpha.mean()
+    return alpha.mean(0)
 
 class Vandal(Head):
     confidence_score = ood_score = "max_prob"
@@ -62,7 +62,7 @@ def test_a_head_through_an_entry_point(features, plugins, monkeypatch):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("averaged", "Do not take the mean"), ("Undeclared", "ood_score"), ("torch", "neither")],
+    [("averaged", "one value for each row"), ("Undeclared", "ood_score"), ("torch", "neither")],
 )
 def test_faulty_plugins_are_refused(cli, features, plugins, tmp_path, name, words):
     cli("run", **features, heads=f"{plugins}:{name}", out=tmp_path / "out").refused(words)
