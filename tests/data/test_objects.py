@@ -32,3 +32,9 @@ def test_data_sets_that_would_mislead_are_refused(tmp_path, transform, words):
     both = torchvision.transforms.Compose([torchvision.transforms.ToTensor(), transform])
     with pytest.raises(fewshot_uq.InputError, match=words):
         opened(torchvision.datasets.ImageFolder(write_folders(tmp_path, SPLITS["test"]), both))
+
+
+def test_a_dictionary_by_class_may_have_one_feature():
+    pool = opened({"low": np.array([[0.5], [1.0]]), "high": np.array([[7.5], [8.0], [9.0]])})
+    found = dict(zip(pool.items[:, 0].tolist(), pool.class_of_rows, strict=True))
+    assert found == {0.5: "low", 1: "low", 7.5: "high", 8: "high", 9: "high"}

@@ -20,7 +20,7 @@ from fewshot_uq.runtime.files import read_text
 
 _NEEDED = ("head", "metric", "mean", "ci95")
 _OTHER_HEADINGS = {"method": "head", "ways": "n_way", "shots": "n_shot", "data": "dataset"}
-_OTHER_HEADINGS |= {"way": "n_way", "shot": "n_shot"}
+_OTHER_HEADINGS |= {"way": "n_way", "shot": "n_shot", "kshot": "n_shot"}
 _OTHER_HEADINGS |= dict.fromkeys(["citation", "citationkey", "citekey", "bibtex", "key"], "cite")
 _METRIC_NAMES = {plain(text): name for name, x in METRICS.items() for text in (name, x.title)}
 _NOTHING = re.compile(r"(?i)[-\u2013\u2014]*|n/?a|nan")

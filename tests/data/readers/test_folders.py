@@ -147,3 +147,9 @@ def test_folders_whose_names_differ_in_a_split(tmp_path, names):
     write_folders(tmp_path / names[0], pictures("pq"))
     write_folders(tmp_path / names[1], CLASSES)
     assert_holds(opened(tmp_path), CLASSES)
+
+
+def test_an_unlabelled_split_in_a_folder_of_images_is_no_class(tmp_path):
+    write_folders(tmp_path / "train", CLASSES)
+    write_folders(tmp_path / "test", {"images": CLASSES["ant"]})
+    assert_holds(opened(f"{tmp_path}@all"), CLASSES)

@@ -45,6 +45,7 @@ def test_quoted_rows_are_marked_cited_and_never_ranked(cli, folder, results, tmp
     ("text", "encoding"),
     [
         (CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n"), "utf-8-sig"),
+        (CLEAN.replace("n_way,n_shot", "N-way,K-shot"), "utf-8"),
         ("Table 2, as printed\n\n" + CLEAN.replace(",", "\t") + "\t\t\n", "utf-16"),
         (
             "Year, Method, Ways, Shots, Metric, Mean, CI95, OOD, Citation\n"

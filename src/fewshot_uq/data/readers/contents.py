@@ -140,12 +140,18 @@ def _joined(records: dict[str, list[Any]]) -> pd.DataFrame:
     return main
 
 
+def _is_one_feature(rows: Any) -> bool:
+    """Whether it is (n, 1) and of fractions, which a column of labels is not."""
+    is_column = isinstance(rows, np.ndarray) and rows.shape[1:] == (1,)
+    return is_column and rows.dtype.kind == "f" and bool((rows % 1).any())
+
+
 def _are_by_class(content: Mapping[str, Any]) -> bool:
     """Whether each key has rows or file names of its own. An alphabet has the classes x and y."""
     if not all(map(_is_sequence, content.values())):
         return False
     filled = [rows for rows in content.values() if len(rows)]
-    if all(map(is_matrix, filled)):
+    if all(map(is_matrix, filled)) or all(map(_is_one_feature, filled)):
         keys = set(map(plain, content))
         if any(has_word(key, "feat(ure)?s?|emb(edding)?s?|arr") for key in content):
             return False
@@ -193,6 +199,7 @@ def _of_mapping(content: Cells, place: Place) -> Cells:
         return lists
     rows = [row for rows in content.values() for row in rows]
     labels = [name for name, rows in content.items() for _ in rows]
+    has_rows = has_rows or any(map(_is_one_feature, lists.values()))
     return {"data" if has_rows else "image": rows, "labels": labels}
 
 

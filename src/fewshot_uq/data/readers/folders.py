@@ -33,6 +33,7 @@ from fewshot_uq.runtime.errors import InputError, listed
 _LIST_FORMATS = ("csv", "json", "txt", "mat", "parquet")
 _NOTES = re.compile(r"^(readme|licen[cs]e|copying|citation|notes?)\b|submission", re.IGNORECASE)
 _SHARD = re.compile(rf"({'|'.join(SPLIT_OF_WORD)})-.*(?=\.parquet)", re.IGNORECASE)
+IMAGE_FOLDERS = {"images", "jpegimages", "imgs", "img"}
 _MOST_LISTS = 50  # in one folder: more are one for each image
 _COVERED = 0.9
 _PROBED_BYTES = 2**20
@@ -54,13 +55,18 @@ def by_layout(paths: list[Path]) -> list[Parts]:
     return list(layouts.values())
 
 
+def _is_unlabelled(pool: Pool, split: Path) -> bool:
+    name, *others = pool.classes
+    return not others and (name == split.stem or name.casefold() in IMAGE_FOLDERS)
+
+
 def read_split(place: Place, parts: Parts, read: Callable[[Path], Pool]) -> Pool:
     paths, about = parts_of_split(parts, place.split, place.path)
     if len({path.parent for path in paths}) > 1:
         raise InputError(f"{place.path} has several splits: {listed(paths)}. Name one of them.")
     pools = {path: read(path) for path in paths}
-    # Unlabelled images go by the name of their split, which is no class beside real ones.
-    labelled = narrowed(paths, lambda x: pools[x].classes != (x.stem,))
+    # Unlabelled images go by the name of their folder, which is no class beside real ones.
+    labelled = narrowed(paths, lambda path: not _is_unlabelled(pools[path], path))
     pool = joined([pools[path] for path in labelled], place.path)
     unlabelled = [f"without the unlabelled {path.name}" for path in paths if path not in labelled]
     return replace(pool.noted(*unlabelled), split=about)

@@ -30,7 +30,6 @@ _PLAIN = re.compile(
     re.IGNORECASE,
 )
 _MOST_ILLUSTRATIONS = 9
-_IMAGES = {"images", "jpegimages", "imgs", "img"}
 _BESIDE_IMAGES = re.compile(
     r"(annotation|segmentation|mask|trimap|label|attribute|part|imageset|list|meta|split)\w*"
 )
@@ -131,7 +130,7 @@ def _inner_folder(place: Place) -> Path | None:
     """The one that holds the data: the only one with images, or images/ beside annotations."""
     subfolders = _subfolders(place)
     inner = [folder for folder in subfolders if any(place.tree.images(folder))] or subfolders
-    named = [folder for folder in inner if folder.name.casefold() in _IMAGES]
+    named = [folder for folder in inner if folder.name.casefold() in folders.IMAGE_FOLDERS]
     if len(named or inner) != 1:
         return None
     (folder,) = named or inner
