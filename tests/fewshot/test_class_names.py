@@ -171,6 +171,7 @@ def test_names_become_words(classes, words):
     [
         "sea lion\ncat, wild\n",
         'class,name\r\n1,"cat, wild"\r\n0,sea lion\r\n7,other\r\n',
+        "0;sea_lion;checked\n1;cat, wild;checked",
         "0 sea lion\n1\tcat, wild",
         '{"00": "sea lion", "1": "cat, wild"}',
         '["sea lion", "cat, wild"]',

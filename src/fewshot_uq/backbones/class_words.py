@@ -1,5 +1,6 @@
 """From classes' names, as data sets spell them, to the words that go into a prompt."""
 
+import csv
 import json
 import re
 from collections.abc import Sequence
@@ -25,6 +26,10 @@ def _key(name: str) -> str:
     return str(int(name)) if name.isdecimal() else re.sub(r"[-_\s]+", " ", name.casefold())
 
 
+def _spaced(name: str) -> str:
+    return " ".join(name.replace("_", " ").split())
+
+
 def _read(path: Path, known: set[str]) -> dict[str, str] | Sequence[str]:
     """JSON, lines of a class and its words, or lines of words alone."""
     if not path.is_file():
@@ -39,9 +44,11 @@ def _read(path: Path, known: set[str]) -> dict[str, str] | Sequence[str]:
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     pairs = {}
     for line in lines:
-        after_an_id = re.fullmatch(r"(n?[0-9]+)\s+(.+)", line)
-        if match := after_an_id or re.fullmatch(r"(.+?)\s*[\t,;:](.+)", line):
-            pairs[match[1].strip('"')] = match[2].strip(' \t",;')
+        if match := re.fullmatch(r"(n?[0-9]+) +(\w.*)", line):
+            pairs[match[1]] = match[2]
+        elif delimiter := re.search(r"[\t,;:]", line):
+            cells = next(csv.reader([line], delimiter=delimiter[0], skipinitialspace=True))
+            pairs[cells[0].strip()] = "".join(cells[1:2])
     return pairs if known.intersection(map(_key, pairs)) else lines
 
 
@@ -70,7 +77,7 @@ def given_words(
             f"The class names cannot be matched with the {len(classes)} classes "
             f"({listed(classes, 3)}). {_REMEDY}"
         )
-    return {name: words.replace("_", " ") for name, words in found.items()}
+    return {name: _spaced(readable_name(words)) for name, words in found.items()}
 
 
 def _own_words(classes: Sequence[str]) -> list[str]:
@@ -83,7 +90,7 @@ def _own_words(classes: Sequence[str]) -> list[str]:
         names = [words for _, words in parts]
     else:
         names = [_LEADING_ID.sub("", name) for name in names]
-    return [" ".join(name.replace("_", " ").split()) for name in names]
+    return list(map(_spaced, names))
 
 
 def wording_of(
