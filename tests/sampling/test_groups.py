@@ -76,7 +76,7 @@ def test_duplicates_are_a_group_in_test_and_calibration_episodes():
     config = Config.load(
         None, {"id": tuple(inside), "calibration": tuple(other), "ways": 3, "shots": 5}
     )
-    inputs = open_inputs(config, calibrates=True)
+    inputs = open_inputs(config, fits_steps=True)
     (tested,) = episode_sets(config, inputs)
     for drawn in tested, calibration_set(tested, config, inputs):
         episodes = drawn.take(range(50))
