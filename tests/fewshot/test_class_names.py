@@ -213,6 +213,15 @@ def test_a_config_reads_prompts_and_names_beside_it(tmp_path):
         Config.load(None, {"id": "a", "prompt": "a photo"})
 
 
+def test_a_checkpoint_replaces_both_towers(data, tmp_path):
+    settings = data | {"ood": None, "shots": 0, "heads": "zero-shot"}
+    checkpoint = Path(data["backbone"], "open_clip_model.safetensors")
+    other = {"model": tiny_clip(tmp_path, seed=1), "checkpoint": checkpoint}
+    runs = fewshot_uq.run(**settings), fewshot_uq.run(**settings | {"backbone": other})
+    ours, theirs = (x.to_dataframe(metrics="nll")["mean"][0] for x in runs)
+    assert ours == theirs
+
+
 def test_a_model_without_weights_or_text_is_refused(data, images, tmp_path):
     with pytest.raises(InputError, match="open_clip"):
         fewshot_uq.run(**images, heads="zero-shot")

@@ -1,5 +1,6 @@
 """Both towers of a vision-language model, through open_clip."""
 
+import logging
 from pathlib import Path
 
 from fewshot_uq.backbones.model import Model
@@ -25,6 +26,8 @@ def from_open_clip(spec: BackboneSpec, image_size: int | None) -> Model:
             "folder with open_clip_config.json, and no --layer or --family."
         )
     open_clip = import_open_clip()
+    # It would call the weights random, just before a checkpoint's are put in.
+    logging.getLogger("open_clip.factory").setLevel(logging.ERROR)
     name = _open_clip_name(spec.model)
     has_own_weights = spec.checkpoint is None
     try:
