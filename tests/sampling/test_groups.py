@@ -130,6 +130,7 @@ def write_views(root, name_of, are_alike):
         (lambda c, t, v: f"person{c}{t}_virus_{t}{v}", False),
         (lambda c, t, v: f"clip{c}{t}_frame_00{v}", False),
         (lambda c, t, v: f"0000{t}_00{v}", True),
+        (lambda c, t, v: f"SOB_B_A-14-2254{t}AB-40-00{v}", True),
         (lambda c, t, v: f"img_{t}_{['dusk', 'fog', 'sepia'][v]}", True),
         (lambda c, t, v: f"{['dusk', 'fog', 'sepia'][v]}-{t}", True),
         (lambda c, t, v: f"aug_{t}_{v}", True),

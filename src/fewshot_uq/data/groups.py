@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from os.path import commonprefix
 from pathlib import PurePath
 
 import numpy as np
@@ -98,10 +99,13 @@ def _by_known_names(stems: list[str], classes: list[str]) -> np.ndarray:
 def _name_parts(stems: list[str], labels: np.ndarray) -> Iterator[np.ndarray]:
     """Group numbers (n,) by each way in which names of a class may begin or end alike."""
     words = [re.split(_SEPARATOR, stem) for stem in stems]
+    # Words with which a whole class begins, as in `scan_site_a_2020_`, tell nothing and are free.
+    by_class = ([words[n] for n in rows] for rows in rows_of_each(labels))
+    shared = [len(commonprefix(names)) for names in by_class]  # noqa: RUF071, by whole words
+    pairs = list(zip(labels.tolist(), words, strict=True))
     for count in range(1, min(_MOST_WORDS + 1, max(map(len, words)))):
-        for part in slice(count), slice(-count, None):
-            pairs = zip(labels.tolist(), words, strict=True)
-            yield _numbered([(label, *its[part]) for label, its in pairs])
+        yield _numbered([(label, *its[: shared[label] + count]) for label, its in pairs])
+        yield _numbered([(label, *its[-count:]) for label, its in pairs])
 
 
 def comparable_rows(screened: Screened, is_sorted: bool = False) -> np.ndarray:
