@@ -91,6 +91,7 @@ class Environment(BaseModel):
 class BackboneRecord(Stored):
     remedy: ClassVar[str] = "Restore it, or delete it and repeat the pretrain command."
 
+    format_version: int = 2
     network: str
     widths: tuple[int, ...] | None
     image_size: int
