@@ -22,7 +22,7 @@ import pytest
         ({"id": "no/such/folder"}, ["does not exist"]),
         ({"id": "torchvision:CIFAR1"}, ["'CIFAR10'"]),
         ({"id": "held-out"}, ["only be an OOD source"]),
-        ({"heads": "maml"}, ["no head 'maml'", "Choose from"]),
+        ({"heads": "matching"}, ["no head 'matching'", "Choose from"]),
         ({"heads": "iedl(lambda1=0.1|0.10)"}, ["a value twice"]),
         ({"heads": "iedl(lambda1=0.1|-1)"}, ["lambda1", "greater than or equal"]),
         ({"heads": f"iedl(lambda1={'1|' * 20}2,penalty={'1|' * 20}2)"}, ["200 heads", "441"]),

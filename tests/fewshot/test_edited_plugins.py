@@ -41,7 +41,7 @@ strength = lambda n_way, rows: 1.0
 
 @pytest.fixture
 def study(features, tmp_path, monkeypatch):
-    """Runs a plug-in as a new process would, after an edit of one of its files."""
+    """Runs a plug-in, after an edit of one of its files."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -52,8 +52,6 @@ def study(features, tmp_path, monkeypatch):
     def run(head, old="", new="", out="kept", **settings):
         for path in tmp_path.glob("*.py"):
             path.write_text(path.read_text().replace(old, new))
-        for name in [name for name in sys.modules if "_mine" in name]:
-            del sys.modules[name]
         return fewshot_uq.run(
             **features | {"shots": 1} | settings, heads=f"mine.py:{head}", out=out
         )

@@ -164,3 +164,13 @@ def test_a_whole_network_takes_a_loss_of_logits(tmp_path):
     settings = network_arrays(tmp_path) | {"methods": [plain, of_logits], "epochs": 1}
     frame = train_networks(tmp_path / "out", settings).to_dataframe(metrics="nll")
     assert frame["mean"].iloc[0] == pytest.approx(frame["mean"].iloc[1], abs=0.01)
+
+
+def test_a_default_that_is_code_and_a_whole_number_without_one(features):
+    def as_in_tmc(p, alpha, c, func=torch.digamma):
+        truth = one_hot(p, c)
+        errors = truth * (func(alpha.sum(1, True)) - func(alpha)) + 0.1 * (1 - truth) * alpha.log()
+        return errors.sum(1)
+
+    found, expected = nll(features, {"head": as_in_tmc, "c": "3"}, plain)
+    assert found == pytest.approx(expected, abs=0.05)

@@ -173,3 +173,8 @@ def test_a_head_that_looks_across_episodes_gets_one_at_a_time(features):
     frame = fewshot_uq.run(**features, heads=[Centring(over=0), Centring()]).per_episode()
     across, alone = (own.nll.to_numpy(copy=True) for _, own in frame.groupby("head"))
     close(across, alone)
+
+
+def test_a_head_with_a_fit_of_its_own_answers_shifted_queries(images):
+    settings = images | {"heads": Recorder, "shift": "contrast:5"}
+    assert "contrast:5" in set(fewshot_uq.run(**settings).to_dataframe()["shift"])

@@ -125,3 +125,24 @@ def test_stored_trials_are_used_again(cli, stored, tmp_path):
     (copy / "tuned.yaml").rename(copy / "study.yaml")
     outcome = cli("tune", copy / "study.yaml", **flags, search="scale=3", out=copy / "tuned.yaml")
     assert "2 stored trial(s) were used again" in outcome.out
+
+
+def test_version_3_of_the_results_folder_resumes_with_what_it_learned(tmp_path, caplog):
+    copy = shutil.copytree(FORMATS / "3" / "meta", tmp_path / "copy")
+    assert_has_the_stored_means(results := fewshot_uq.load_results(copy / "results"), copy)
+    assert "Taken for OOD" in results.table("markdown", by_class=True)
+    with caplog.at_level("INFO", "fewshot_uq"):
+        more = fewshot_uq.run(copy / "results" / "config.yaml", episodes=20, out=copy / "results")
+    assert len(more.per_episode()) == 2 * 20
+    assert "is learning" not in caplog.text
+
+
+def test_version_2_of_the_trials_and_of_the_backbone_folder(cli, tmp_path):
+    copy = shutil.copytree(FORMATS / "3" / "meta", tmp_path / "copy")
+    flags = {"id": copy / "id.npz", "val_id": copy / "base.npz", "heads": f"{copy}/mine.py:loss"}
+    flags |= {"ways": 2, "shots": 1, "queries": 3, "episodes": 12, "search": "strength=0.01"}
+    (copy / "tuned.yaml").unlink()
+    assert "2 stored trial(s)" in cli("tune", **flags, out=copy / "tuned.yaml").out
+    expected = pd.read_csv(copy / "adapted" / "summary.csv")["mean"]
+    found = fewshot_uq.run(copy / "adapted" / "config.yaml").to_dataframe()["mean"]
+    assert list(found) == pytest.approx(list(expected), abs=1e-2, nan_ok=True)

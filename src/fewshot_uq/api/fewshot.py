@@ -20,6 +20,7 @@ from fewshot_uq.results.shards import WHOLE, Shard
 from fewshot_uq.results.store import EPISODES, check_usable
 from fewshot_uq.runtime.executors import Workers, open_executor
 from fewshot_uq.runtime.outputs import refuse_writing_into
+from fewshot_uq.runtime.plugins import forget_plugins
 
 
 def _with_protocol_of(folder: Path, config: Config) -> Config:
@@ -44,6 +45,7 @@ def run(
     folder is temporary and lasts as long as the object returned. `shard` is "I/N", and `ray` the
     address of a Ray cluster. Raises `InputError` for a mistake in the settings or the data.
     """
+    forget_plugins()
     checked = Config.load(config, settings)
     share = Shard.parse(shard) if shard else WHOLE
     with ExitStack() as cleanup:

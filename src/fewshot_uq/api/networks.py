@@ -16,6 +16,7 @@ from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.files import write_text
 from fewshot_uq.runtime.outputs import FIGURES_FOLDER
+from fewshot_uq.runtime.plugins import forget_plugins
 
 
 def _summarise(folder: Path) -> NetworkResults:
@@ -41,6 +42,7 @@ def run_network(
     and when a loss diverges.
     """
     folder = Path(out).expanduser().absolute()
+    forget_plugins()
     run_experiment(NetworkConfig.load(config, settings), folder)
     return _summarise(folder)
 

@@ -18,6 +18,7 @@ from fewshot_uq.results.store import as_csv
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import write_text
 from fewshot_uq.runtime.outputs import refuse_writing_into
+from fewshot_uq.runtime.plugins import forget_plugins
 from fewshot_uq.runtime.progress import log
 
 _TABLE_NAME = "trials.csv"
@@ -109,6 +110,7 @@ def tune(
     `search` gives values by option, and `episodes` counts those of validation. `out` is a YAML
     file that gets the config for the test. Every trial is kept beside it, and never repeated.
     """
+    forget_plugins()
     checked = Config.load(config, settings)
     path = Path(out).expanduser() if out else None
     folder = trials_folder(path) if path else None

@@ -9,7 +9,7 @@ from torch import Tensor
 from fewshot_uq.fewshot.measuring import Answers, Marked
 from fewshot_uq.methods.base import Prediction, Predictor
 from fewshot_uq.methods.tasks import TaskBuilder
-from fewshot_uq.methods.trial import TriedHead
+from fewshot_uq.methods.trial import TriedHead, check_scores
 from fewshot_uq.sampling.sampler import ORDER, uniforms
 from fewshot_uq.steps import Step, after_steps
 
@@ -52,12 +52,16 @@ class Queries:
                 yield predict(self._shared[key])
 
     def answers(self, head: TriedHead, predict: Predictor, steps: Sequence[Step]) -> Answers:
+        def finished(prediction: Prediction) -> Prediction:
+            check_scores(prediction, head.head, type(head.head).__name__)
+            return after_steps(prediction, steps)
+
         def ask(labels: Tensor, *sets: Tensor) -> Marked:
             is_kept = None
             if self.stride > 1:
                 places = torch.cat([torch.arange(rows.shape[1]) for rows in sets])
                 is_kept = self.tasks.on_device(places % self.stride == 0)
-            predictions = (after_steps(x, steps) for x in self._predictions(head, predict, sets))
+            predictions = map(finished, self._predictions(head, predict, sets))
             return Marked.of(predictions, labels, bool(self.shifted), is_kept)
 
         if head.transductive:

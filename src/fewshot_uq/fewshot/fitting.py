@@ -154,7 +154,9 @@ class Fitting:
         on_device = self.tasks.on_device
         labels = self._labels(episodes)
         shifted_labels = list(map(on_device, episodes.shifted_labels)) or itertools.repeat(labels)
-        shifted = zip(map(on_device, episodes.shifted), shifted_labels, strict=False)
+        shifted = zip(
+            (on_device(x).flatten(1) for x in episodes.shifted), shifted_labels, strict=False
+        )
         return Queries(
             tasks=tasks,
             episodes=chunk.numbers,

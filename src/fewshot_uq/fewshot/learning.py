@@ -45,7 +45,8 @@ class Learner:
     folder: Path | None = None
     _by_file: dict[str, Learned] = field(default_factory=dict)
 
-    def learned(self, backbone: str, head: Head) -> Given:
+    def given_to(self, backbone: str, head: Head) -> Given:
+        """What a plug-in needs for its trial."""
         learned = self._tensors(backbone, head)
         if head.needs_images:
             return self.features_on(backbone).image_tasks.for_head(head, learned)
@@ -92,7 +93,7 @@ class Learner:
                 own[key] = by_options[options]
         return Fitting(shared, features.offsets, heads, own)
 
-    def store(self) -> None:
+    def store_learned(self) -> None:
         """Put what has been used into the results folder."""
         assert self.folder is not None
         for name, tensors in self._by_file.items():

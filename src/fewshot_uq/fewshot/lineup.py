@@ -154,7 +154,7 @@ def tried_heads(
             there = head.at(*setting[:2])
             labels = np.repeat(np.arange(setting.n_way), setting.n_shot)
             for width, backbone in by_width.items():
-                learned = partial(learner.learned, backbone, there)
+                learned = partial(learner.given_to, backbone, there)
                 tried[setting.name] = try_out(there, label, labels, width, learned, setting.n_way)
         transductive = any(x.transductive for x in tried.values())  # a row is ranked as one
         found |= {(label, name): replace(x, transductive=transductive) for name, x in tried.items()}

@@ -64,22 +64,16 @@ def _headline(provenance: Provenance, cell: Cell, piece: Piece) -> str:
     return f"{line} ({collapsed:,} collapsed)" if 20 * collapsed >= len(piece.episodes) else line
 
 
-def log_headlines(
-    stream: Iterable[Finished], folder: Path, provenance: Provenance, backbone: str
-) -> None:
-    """Consume a stream of stored pieces. Log the first figures early, and then each setting's."""
-    is_first = True
-    for batch, group in itertools.groupby(stream, lambda finished: finished.batch):
-        setting, count = batch.episodes.setting, batch.episodes.count
-        cells = {head: Cell(backbone, head, *setting[:2]) for head in batch.is_wanted}
-        for _, head, piece in group:
-            has_more_to_come = piece.episodes.start == 0 and len(piece.episodes) < count
-            if batch.purpose is Purpose.RESULTS and is_first and has_more_to_come:
-                log.info("So far at %s: %s", setting, _headline(provenance, cells[head], piece))
-        if batch.purpose is not Purpose.RESULTS or not log.isEnabledFor(logging.INFO):
-            continue
-        is_first = False
-        log.info("%s, %s: computed %s fits.", backbone, setting, f"{batch.n_fits:,}")
-        for cell in cells.values():
-            if not missing_episodes([folder], cell, count).any():
-                log.info("  %s", _headline(provenance, cell, read_cell([folder], cell, count)))
+def log_headline(finished: Finished, folder: Path, provenance: Provenance, backbone: str) -> None:
+    """For a piece that is stored: the run's first figures early, and a cell's once it is whole."""
+    batch, head, piece = finished
+    if batch.purpose is not Purpose.RESULTS or not log.isEnabledFor(logging.INFO):
+        return
+    setting, count = batch.episodes.setting, batch.episodes.count
+    cell = Cell(backbone, head, setting.n_way, setting.n_shot)
+    is_last = not batch.is_wanted[head][piece.episodes.stop :].any()
+    if is_last and not missing_episodes([folder], cell, count).any():
+        whole = read_cell([folder], cell, count)
+        log.info("%s, %s: %s", backbone, setting, _headline(provenance, cell, whole))
+    elif piece.episodes.start == 0 and cell.setting == provenance.cells[0].cell.setting:
+        log.info("So far at %s: %s", setting, _headline(provenance, cell, piece))

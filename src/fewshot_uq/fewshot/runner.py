@@ -14,9 +14,9 @@ from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.fewshot.lineup import line_up, tried_heads
 from fewshot_uq.fewshot.pictures import store_pictures
 from fewshot_uq.fewshot.plugins import Plugins
-from fewshot_uq.fewshot.progress import Progress, log_headlines
+from fewshot_uq.fewshot.progress import Progress, log_headline
 from fewshot_uq.fewshot.records import experiment_record, provenance_of, resolved_config, run_record
-from fewshot_uq.fewshot.storing import missing_batches, stored
+from fewshot_uq.fewshot.storing import missing_batches, store
 from fewshot_uq.fewshot.stream import finished_pieces
 from fewshot_uq.results.folder import claimed
 from fewshot_uq.results.provenance import Provenance
@@ -57,20 +57,22 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
         heads=heads,
         draws=draws,
     )
-    unchanged = Plugins(heads, solver, fitting_on, workers).sign(provenance, folder, draws, steps)
+    plugins = Plugins(heads, solver, fitting_on, workers)
+    edited_harmlessly = plugins.sign(provenance, folder, draws, steps)
 
     # The work: one stream for each backbone, which is stored and reported as it comes.
     progress = Progress()
-    with claimed(folder, provenance, config_used, unchanged):
+    with claimed(folder, provenance, config_used, edited_harmlessly):
         for backbone in sources:
-            if batches := missing_batches(folder, backbone, lineup.heads, draws, shard):
-                fitting = fitting_on(backbone)
-                learner.store()
-                fitting = with_steps(
-                    fitting, steps, draws, workers, folder=folder, backbone=backbone
-                )
-                with closing(finished_pieces(fitting, batches, workers)) as pieces:
-                    written = stored(progress.bars(pieces), folder, backbone)
-                    log_headlines(written, folder, provenance, backbone)
+            batches = missing_batches(folder, backbone, lineup.heads, draws, shard)
+            if not batches:
+                continue
+            fitting = fitting_on(backbone)  # extracts the features, and lets heads learn
+            learner.store_learned()
+            fitting = with_steps(fitting, steps, draws, workers, folder=folder, backbone=backbone)
+            with closing(finished_pieces(fitting, batches, workers)) as pieces:
+                for finished in progress.bars(pieces):
+                    store(finished, folder, backbone)
+                    log_headline(finished, folder, provenance, backbone)
         store_pictures(folder, provenance, inputs)
     return provenance

@@ -1,6 +1,6 @@
 """Which episodes a results folder lacks, and writing them into it as they are finished."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from fewshot_uq.fewshot.draws import Draw
@@ -40,14 +40,10 @@ def missing_batches(
     return [batch for batch in batches if batch.n_fits]
 
 
-def stored(stream: Iterable[Finished], folder: Path, backbone: str) -> Iterator[Finished]:
-    """The same stream. A piece is written once the folder's record names its engines."""
-    recorded: set[tuple[Cell, str]] = set()
-    for finished in stream:
-        batch, head, piece = finished
-        cell = Cell(backbone, head, *batch.episodes.setting[:2])
-        if new := {(cell, engine) for engine in piece.engines} - recorded:
-            record(folder, cell, engines=piece.engines)
-            recorded |= new
-        write_piece(_place(folder, batch.purpose), cell, piece)
-        yield finished
+def store(finished: Finished, folder: Path, backbone: str) -> None:
+    """A piece is written once the folder's record names its engines."""
+    batch, head, piece = finished
+    cell = Cell(backbone, head, *batch.episodes.setting[:2])
+    if piece.engines:
+        record(folder, cell, engines=piece.engines)
+    write_piece(_place(folder, batch.purpose), cell, piece)

@@ -47,7 +47,8 @@ def tested_sources(config: Config, validation: Inputs, named: dict[str, Any]) ->
         if seen := known_test_classes(data.pool.classes):
             raise InputError(f"{data.label} holds test classes: {listed(seen, 3)}. Tune on others.")
     tested: dict[str, Any] = {"id": config.id} if config.test else {}
-    for key, sources in {"id": [] if config.test else [config.id], "ood": config.ood}.items():
+    by_key = {"ood": config.ood} if config.test else {"id": (config.id,), "ood": config.ood}
+    for key, sources in by_key.items():
         kept = []
         for given in sources:
             source = given.at_split(None) if named_split(given.classes) == "val" else given

@@ -35,11 +35,20 @@ def _signature(function: Callable[..., Tensor]) -> list[inspect.Parameter]:
     ]
 
 
+def _is_code(default: Any) -> bool:
+    """Such as `func=torch.digamma`, which no option could hold."""
+    return callable(default) and default is not inspect.Parameter.empty
+
+
 def _parameters(function: Callable[..., Tensor]) -> dict[str, inspect.Parameter]:
     """Those after alpha and the labels, less what a partial has fixed and is no option."""
     bound = function.keywords if isinstance(function, functools.partial) else {}
     fixed = bound.keys() - (bound_options(function).keys() - {"kl_weight"})
-    return {x.name: x for x in _signature(function)[2:] if x.name not in fixed}
+    return {
+        x.name: x
+        for x in _signature(function)[2:]
+        if x.name not in fixed and not _is_code(x.default)
+    }
 
 
 class CustomLoss(EvidentialHead):
@@ -126,7 +135,7 @@ def _option_type(parameter: inspect.Parameter) -> Any:
         return annotation
     if isinstance(parameter.default, bool | str):
         return type(parameter.default)
-    return int | float if isinstance(parameter.default, int) else float
+    return float if isinstance(parameter.default, float) else int | float
 
 
 def head_of_loss(function: Callable[..., Tensor]) -> type[CustomLoss]:

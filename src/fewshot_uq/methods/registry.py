@@ -94,7 +94,10 @@ def _as_head_class(code: Any, name: str) -> type[Head]:
         return code
     if callable(code) and not inspect.isclass(code):
         return head_of_loss(code)
-    raise InputError(f"'{name}' is neither a loss function nor a fewshot_uq.Head that has fit.")
+    raise InputError(
+        f"'{name}' is neither a loss function nor a fewshot_uq.Head that has fit. "
+        "Of an nn.Module, name an instance."
+    )
 
 
 def head_class(name: str) -> type[Head]:

@@ -79,6 +79,11 @@ def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, 
         raise InputError(f"The head '{name}' must give probabilities (E, Q, N) and scores (E, Q).")
     if (probabilities < 0).any() or ((probabilities.sum(-1) - 1).abs() > 1e-3).any():
         raise InputError(f"The head '{name}' gives probabilities below 0, or that do not sum to 1.")
+    check_scores(prediction, head, name)
+
+
+def check_scores(prediction: Prediction, head: Head, name: str) -> None:
+    scores = [*prediction.certainty, *prediction.uncertainty]
     if not {head.confidence_score, head.ood_score} <= set(scores):
         raise InputError(
             f"The head '{name}' must set confidence_score and ood_score to scores that it gives: "
@@ -174,7 +179,7 @@ def try_out(
     with seeded_alone():
         first = answers()
         is_random = _differ(first, answers())
-        repeats = [answers() for _ in range(_REPEATS if is_random else 0)]
+        repeats = [answers() for _ in range(_REPEATS)] if is_random else []
         uses_other_images = _differ(first, answers(other_images=True), *repeats)
         mixes_episodes = _differ(first, answers(other_episode=True), *repeats)
     with seeded_alone():

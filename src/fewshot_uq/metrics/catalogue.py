@@ -33,7 +33,7 @@ class Metric(NamedTuple):
 
     @property
     def arrow(self) -> str:
-        return " ↓" * (self.higher_is_better is False)
+        return " ↓" if self.higher_is_better is False else ""
 
 
 METRICS = {

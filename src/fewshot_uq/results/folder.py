@@ -20,7 +20,8 @@ from fewshot_uq.runtime.progress import log
 def refuse_other_experiment(folder: Path, differences: Iterable[str]) -> None:
     if found := list(differences):
         raise InputError(
-            f"{folder} holds a different experiment: {'; '.join(found[:4])}. Choose another --out."
+            f"{folder} holds a different experiment: {'; '.join(found[:4])}. "
+            "Choose another --out, or continue it from its config.yaml."
         )
 
 
@@ -64,16 +65,16 @@ def _withdraw(folder: Path, cells: Iterable[Cell]) -> None:
 
 
 def record(
-    folder: Path, cell: Cell, engines: Iterable[str] = (), steps: Iterable[str] = ()
+    folder: Path, cell: Cell, engines: Collection[str] = (), steps: Collection[str] = ()
 ) -> None:
     """What has become known of a cell."""
     with locked(folder):
         stored = Provenance.of(folder)
-        for planned in stored.cells:
-            if planned.cell == cell:
-                planned.engines = sorted({*planned.engines, *engines})
-                planned.steps = planned.steps or list(steps)
-        stored.save(folder)
+        planned = stored.planned.get(cell)
+        if planned and (set(engines) - set(planned.engines) or steps):
+            planned.engines = sorted({*planned.engines, *engines})
+            planned.steps = planned.steps or list(steps)
+            stored.save(folder)
 
 
 def _write_summary(folder: Path) -> None:

@@ -23,6 +23,13 @@ from fewshot_uq.runtime.outputs import BACKBONE_RECORD
 
 MODULE_PREFIX = "fewshot_uq_plugin_"
 _LIBRARIES = {"fewshot_uq", "timm", "torch", "torchvision", "transformers"}
+_imported: set[str] = set()  # the user's files, and their own modules that those brought in
+
+
+def forget_plugins() -> None:
+    """So that a run in a notebook, like a new process, sees the edits since the last one."""
+    while _imported:
+        sys.modules.pop(_imported.pop(), None)
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -34,6 +41,7 @@ def _import_file(path: Path) -> ModuleType:
             sys.path.append(str(path.parent))  # for the file's own neighbours
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
+        before = set(sys.modules)
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
             # Not through the loader: its bytecode cache misses an edit made within the same second.
@@ -41,6 +49,16 @@ def _import_file(path: Path) -> ModuleType:
         except BaseException:
             del sys.modules[name]
             raise
+        finally:
+            files = {
+                new: getattr(sys.modules[new], "__file__", None)
+                for new in sys.modules.keys() - before
+            }
+            _imported.update(
+                new
+                for new, file in files.items()
+                if str(file).endswith(".py") and is_users_module(new, file)
+            )
     return sys.modules[name]
 
 
