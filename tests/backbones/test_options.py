@@ -103,7 +103,8 @@ def test_clips_projection_and_an_inner_block(tmp_path, is_whole):
 @pytest.mark.slow
 def test_timms_clip_keeps_its_projection_as_its_head(tmp_path):
     name = "vit_base_patch32_clip_224.openai"
-    torch.save((model := timm.create_model(name, img_size=32)).state_dict(), tmp_path / "clip.pth")
+    model = timm.create_model(name, img_size=32, act_layer="quick_gelu")  # as it was trained
+    torch.save(model.state_dict(), tmp_path / "clip.pth")
     found = extracted(name, checkpoint=tmp_path / "clip.pth", projected=True).items
     about = model.pretrained_cfg
     np.testing.assert_allclose(

@@ -20,8 +20,8 @@ from fewshot_uq import dirichlet
 def Fisher(alpha, labels, kl_weight, Strength=0.1):
     return dirichlet.iedl_loss(alpha, labels, lambda1=Strength, kl_weight=kl_weight)
 
-def mean_loss(alpha, labels):
-    return alpha.mean()
+def by_class(alpha, labels):
+    return alpha.log()
 
 def broken(alpha, labels):
     return alpha[:, 99]
@@ -107,7 +107,7 @@ def test_a_model_gives_features_or_the_outputs(factory, layers, mine, settings, 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"methods": "{}:mean_loss"}, "one value for each row"),
+        ({"methods": "{}:by_class"}, "one value for each row"),
         ({"methods": "{}:broken"}, r"IndexError.*Mine.py, line 12"),
         ({"methods": "{}:Fisher(strenght=1)"}, "Did you mean 'Strength'"),
         ({"methods": "{}:Fisher(penalty=1)"}, "few-shot heads only"),

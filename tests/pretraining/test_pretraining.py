@@ -83,7 +83,7 @@ def test_the_folder_holds_the_best_epoch_and_says_how_it_was_made(settings, fold
         "pqrst",
     )
     assert (record["format_version"], record["image_size"], record["recipe"]["batch_size"]) == (
-        1,
+        2,
         16,
         16,
     )
@@ -168,7 +168,7 @@ def test_it_writes_neither_into_nor_around_its_data(cli, settings, tmp_path):
 def test_a_stored_record_is_written_back_as_it_was():
     path = Path(__file__).parents[1] / "formats/1/pretraining/backbone/backbone.json"
     assert json.dumps(BackboneRecord.read(path).as_json()) == json.dumps(
-        json.loads(path.read_text())
+        json.loads(path.read_text()) | {"format_version": 2}
     )
 
 
