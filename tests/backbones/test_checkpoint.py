@@ -39,7 +39,7 @@ def test_checkpoints_in_the_usual_wrappers(tmp_path, wrap):
     pool = extracted("resnet10t", checkpoint=path)
     model.reset_classifier(0)
     np.testing.assert_allclose(pool.items, plain_features(model), atol=1e-5)
-    assert pool.facts["saw_test_classes"] == "unknown"
+    assert pool.origin.saw_test_classes == "unknown"
 
 
 def test_a_transformer_at_its_own_normalisation_and_another_size(tmp_path):

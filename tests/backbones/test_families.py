@@ -53,7 +53,7 @@ def test_families_with_the_same_tensors_go_by_their_wrapper_or_their_name(tmp_pa
     guessed = extracted(**settings)
     named = extracted(**settings, family="FEAT")
     assert (guessed.items.shape, named.items.shape) == ((1, 1600), (1, 64))
-    assert guessed.facts["fingerprint"] != named.facts["fingerprint"]
+    assert guessed.origin.fingerprint != named.origin.fingerprint
 
     settings = saved(tmp_path, "protonet", "conv4", wrapper="my_own")
     with pytest.raises(InputError, match=r"Whose is.*--family"):

@@ -69,7 +69,7 @@ def test_weights_that_were_trained_with_quick_gelu_get_it(small_clips, tmp_path,
     np.testing.assert_allclose(found["laion2b"].items, clip_features(model), atol=2e-5)
     assert abs(found["openai"].items - found["laion2b"].items).max() > 2e-4
     for key in "fingerprint", "weights":
-        assert found["openai"].facts[key] != found["laion2b"].facts[key]
+        assert getattr(found["openai"].origin, key) != getattr(found["laion2b"].origin, key)
 
 
 OPEN_CLIP = {

@@ -35,5 +35,5 @@ def test_the_fingerprint_that_version_1_stored_is_still_given():
     path = Path(__file__).parents[1] / "formats" / "1" / "results" / "provenance.json"
     (stored,) = json.loads(path.read_text())["backbones"].values()
     with torch.random.fork_rng():
-        facts = extracted("helpers:tiny_network", 12, pictures("ab")).facts
-    assert facts["fingerprint"] == stored["fingerprint"]
+        origin = extracted("helpers:tiny_network", 12, pictures("ab")).origin
+    assert origin.fingerprint == stored["fingerprint"]

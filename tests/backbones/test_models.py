@@ -23,8 +23,8 @@ def test_a_timm_backbone_gives_timms_features_and_is_known_to_have_seen_imagenet
     pool = extracted("resnet18.a1_in1k")
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=0)
     np.testing.assert_allclose(pool.items, plain_features(model), atol=1e-4)
-    assert pool.facts["saw_test_classes"] == "yes"
-    assert extracted("resnet18.a1_in1k", data=pictures("ab")).facts["saw_test_classes"] == "unknown"
+    assert pool.origin.saw_test_classes == "yes"
+    assert extracted("resnet18.a1_in1k", data=pictures("ab")).origin.saw_test_classes == "unknown"
 
 
 def test_real_images_give_the_reference_features(shared):
@@ -42,7 +42,7 @@ def test_a_hugging_face_model_by_name():
     pool = extracted("facebook/dinov2-small", 56)
     model = transformers.AutoModel.from_pretrained("facebook/dinov2-small")
     np.testing.assert_allclose(pool.items, plain_features(model, 56).pooler_output, atol=1e-3)
-    assert pool.facts["saw_test_classes"] == "yes"
+    assert pool.origin.saw_test_classes == "yes"
 
 
 def test_an_untrained_pooler_is_not_used(tmp_path):

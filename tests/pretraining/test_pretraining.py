@@ -110,7 +110,7 @@ def test_the_folder_holds_the_best_epoch_and_says_how_it_was_made(settings, fold
 
 def test_leakage_is_worked_out(settings, folder, tmp_path):
     def leakage(source, backbone=folder):
-        return fewshot_uq.extract(source, backbone=backbone).pool.facts["saw_test_classes"]
+        return fewshot_uq.extract(source, backbone=backbone).pool.origin.saw_test_classes
 
     renamed = shutil.copytree(settings["id"] / "train" / "a", tmp_path / "renamed" / "zebra").parent
     assert leakage(settings["id"]) == leakage(settings["id"] / "test") == "no"
@@ -138,7 +138,7 @@ def test_wordnet_ids_show_other_classes_wherever_they_are_stored(settings, tmp_p
         for seed in range(3)
     )
     trained(tmp_path, settings, id=base, val=val, epochs=1)
-    assert extracted(tmp_path, None, test).facts["saw_test_classes"] == "no"
+    assert extracted(tmp_path, None, test).origin.saw_test_classes == "no"
 
 
 def test_validation_keeps_groups_apart(settings, tmp_path):

@@ -22,6 +22,7 @@ from fewshot_uq.backbones.models import build_model
 from fewshot_uq.backbones.preprocessing import normalised, rgb_to_grey, square_pixels
 from fewshot_uq.backbones.text_tower import TextTower
 from fewshot_uq.config.backbone import BackboneSpec
+from fewshot_uq.data.feature_origin import BackboneIdentity, FeatureOrigin
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.data.splits import synsets
 from fewshot_uq.runtime.errors import InputError, first_line
@@ -177,18 +178,22 @@ class Backbone:
         has_seen = self.saw_imagenet and not synsets("imagenet").isdisjoint(data.pool.classes)
         return "yes" if has_seen else "unknown"
 
-    def facts(self, data: Screened) -> dict[str, Any]:
+    @property
+    def identity(self) -> BackboneIdentity:
+        probe = outline(self.probe)
+        return BackboneIdentity(fingerprint=self.fingerprint, weights=self.weights, probe=probe)
+
+    def origin(self, data: Screened) -> FeatureOrigin:
         """What results and features files record about features of these images."""
-        return {
-            "backbone": self.spec.label,
-            "fingerprint": self.fingerprint,
-            "weights": self.weights,
-            "probe": outline(self.probe),
-            "image_size": self.image_size,
-            "mean": list(self.mean),
-            "std": list(self.std),
-            "saw_test_classes": self.spec.saw_test_classes or self._saw(data),
-        } | ({"crop": self.crop} if self.crop else {})
+        return FeatureOrigin(
+            **dict(self.identity),
+            backbone=self.spec.label,
+            image_size=self.image_size,
+            mean=list(self.mean),
+            std=list(self.std),
+            crop=self.crop,
+            saw_test_classes=self.spec.saw_test_classes or self._saw(data),
+        )
 
 
 def _unpickled(folders: list[str], content: bytes) -> Backbone:

@@ -134,5 +134,7 @@ def extract(
             features[rows] = block
             bar.update(len(block))
 
-    facts = {"resolution": sharpness, "skipped": screened.skipped}
-    return replace(pool, items=features, facts=backbone.facts(screened) | facts)
+    origin = backbone.origin(screened)
+    origin.resolution = sharpness
+    origin.skipped = screened.skipped
+    return replace(pool, items=features, origin=origin)

@@ -14,13 +14,13 @@ from fewshot_uq.config.text import ClassNames, Prompts
 from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.data.data_set import refuse_mixed_features
 from fewshot_uq.data.examples import are_images, as_rows
+from fewshot_uq.data.feature_origin import BackboneIdentity
 from fewshot_uq.data.objects import unlabelled_images
 from fewshot_uq.data.pool import Pool, class_name, natural_key
 from fewshot_uq.data.readers.contents import as_numpy
 from fewshot_uq.data.screening import screen
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.runtime.probes import outline
 
 Label = str | bool | int | float
 
@@ -48,7 +48,7 @@ def stored_text(support: Any, classes: list[str], words: Words) -> ClassText | N
 
 @dataclass(frozen=True)
 class Encoder:
-    facts: dict[str, Any] = field(default_factory=dict)  # of the backbone, if it is known
+    identity: BackboneIdentity = field(default_factory=BackboneIdentity)
     width: int = 0  # of the features, unless they were given in memory
     backbone: Backbone | None = None  # unless features are all that is needed
     resolution: tuple[int, int] | None = None
@@ -59,7 +59,7 @@ class Encoder:
         """For a support set that has been `opened`. The model is loaded only if it is needed."""
         pool = support if isinstance(support, Pool) else None
         if not (embeds_text or (pool and pool.has_images)):
-            return cls(pool.facts, pool.items.shape[1]) if pool else cls()
+            return cls(pool.origin, pool.items.shape[1]) if pool else cls()
         spec = BackboneSpec.checked(backbone, "backbone").absolute()
         spec = spec.with_text() if embeds_text else spec
         if pool is None:
@@ -76,12 +76,7 @@ class Encoder:
         white: int = 0,
     ) -> Self:
         backbone = load_backbone(spec, image_size, resolution)
-        facts = {
-            "fingerprint": backbone.fingerprint,
-            "weights": backbone.weights,
-            "probe": outline(backbone.probe),
-        }
-        return cls(facts, backbone.probe.shape[1], backbone, resolution, white)
+        return cls(backbone.identity, backbone.probe.shape[1], backbone, resolution, white)
 
     def text(self, classes: list[str], words: Words) -> ClassText:
         """Its rows follow `classes`. A list of words follows those given, or else a source's."""
@@ -103,8 +98,8 @@ class Encoder:
             return extract(self.backbone, screened, choose_device(device), self.resolution).items
         if self.width:
             makers = {
-                "the classifier": (self.width, self.facts),
-                "the source": (pool.items.shape[1], pool.facts),
+                "the classifier": (self.width, self.identity),
+                "the source": (pool.items.shape[1], pool.origin),
             }
             refuse_mixed_features([], makers)
         return pool.items

@@ -15,11 +15,12 @@ from fewshot_uq.classifier.rejection import JunkFilter
 from fewshot_uq.config.backbone import BackboneSpec, is_code
 from fewshot_uq.config.specs import HeadSpec, Steps
 from fewshot_uq.data.class_text import ClassText, Wording
+from fewshot_uq.data.feature_origin import BackboneIdentity
 from fewshot_uq.methods.registry import METHODS
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import file_digest, replacing
 from fewshot_uq.runtime.plugins import is_model_folder
-from fewshot_uq.runtime.probes import are_same_outlines, is_same_backbone
+from fewshot_uq.runtime.probes import are_same_outlines
 from fewshot_uq.runtime.stored import Stored
 from fewshot_uq.steps import build_steps
 
@@ -29,14 +30,6 @@ if TYPE_CHECKING:
 _RECORD, _TENSORS = "classifier.json", "tensors.safetensors"
 _LEARNED = "learned."
 _ARRAYS = ("support", "labels", "outliers", "base_mean")  # of a FittedHead
-
-
-class Identity(BaseModel):
-    """Of the backbone that made the features, as far as it is known."""
-
-    fingerprint: str | None = None
-    weights: str | None = None
-    probe: list[float] | None = None
 
 
 class Images(BaseModel):
@@ -72,7 +65,7 @@ class ClassifierRecord(Stored, ser_json_inf_nan="constants"):
     steps: Steps  # fitted
     images: Images | None
     text: Text | None = None
-    identity: Identity
+    identity: BackboneIdentity
     feature_names: list[str] | None
     parameters: Parameters
     tensors_sha256: str
@@ -133,7 +126,7 @@ def save(classifier: "FewShotClassifier", folder: Path) -> None:
         "steps": list(map(str, classifier.steps_)),
         "images": images,
         "text": fitted.text and Text(wording=fitted.text.wording, scale=fitted.text.scale),
-        "identity": encoder.facts,
+        "identity": encoder.identity,
         "feature_names": getattr(classifier, "feature_names_in_", None),
         "parameters": parameters | {"none_label": np.array(classifier.none_label).tolist()},
         "tensors_sha256": hashlib.sha256(content).hexdigest(),
@@ -159,7 +152,7 @@ def _head_spec(stored: HeadSpec, given: Any) -> HeadSpec:
     return stored
 
 
-def _encoder(images: Images, identity: dict[str, Any], given: Any) -> Encoder:
+def _encoder(images: Images, identity: BackboneIdentity, given: Any) -> Encoder:
     spec = images.backbone
     if given is not None:
         named = BackboneSpec.checked(given, "backbone").absolute()
@@ -174,7 +167,7 @@ def _encoder(images: Images, identity: dict[str, Any], given: Any) -> Encoder:
         encoder = Encoder.loaded(spec, images.image_size, images.resolution, images.white)
     except InputError as error:
         raise InputError(f"This classifier's backbone does not load: {error} {remedy}") from error
-    if not is_same_backbone(identity, encoder.facts):
+    if not identity.is_same_backbone(encoder.identity):
         raise InputError(
             f"{spec.model} has other weights, code or preprocessing than this classifier's "
             f"backbone. {remedy}"
@@ -226,15 +219,14 @@ def restore(classifier: "FewShotClassifier", folder: Path, head: Any, backbone: 
         )
     classifier.set_params(head=fitted.spec, protocol=fitted.protocol, **dict(record.parameters))
 
-    facts = record.identity.model_dump(exclude_none=True)
     width = fitted.support.shape[1]
     if images := record.images:
-        classifier.encoder_ = _encoder(images, facts, backbone)
+        classifier.encoder_ = _encoder(images, record.identity, backbone)
         assert classifier.encoder_.backbone is not None
         spec = classifier.encoder_.backbone.spec
         classifier.set_params(backbone=spec, image_size=images.image_size)
     elif backbone is None:
-        classifier.encoder_ = Encoder(facts, width)
+        classifier.encoder_ = Encoder(record.identity, width)
     else:
         raise InputError("This classifier is fitted on features, so it takes no backbone.")
 

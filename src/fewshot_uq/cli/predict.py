@@ -44,7 +44,7 @@ def _opened(texts: dict[str, str], root: Path | None, skip_corrupt: bool) -> dic
         pools[key] = pool
     if len({pool.has_images for pool in pools.values()}) > 1:
         raise InputError("The sources must all be images, or all be features of one width.")
-    makers = {f"--{k}": (x.items.shape[1], x.facts) for k, x in pools.items() if not x.has_images}
+    makers = {f"--{k}": (x.items.shape[1], x.origin) for k, x in pools.items() if not x.has_images}
     refuse_mixed_features([], makers)
     return pools
 

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -12,13 +12,13 @@ import numpy as np
 
 from fewshot_uq.config.experiment import source_paths
 from fewshot_uq.config.source import Source
+from fewshot_uq.data.feature_origin import BackboneIdentity
 from fewshot_uq.data.groups import MOST_REPEATS, find_groups, group_numbers
 from fewshot_uq.data.opening import open_source
 from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.readers.registry import own_split
 from fewshot_uq.data.screening import Screened, screen
 from fewshot_uq.runtime.errors import InputError, listed
-from fewshot_uq.runtime.probes import is_same_backbone
 from fewshot_uq.runtime.progress import log
 
 # Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
@@ -110,7 +110,7 @@ class DataSet:
             "classes": list(self.pool.classes),
             "resolution": self.screened.resolution,
             "skipped": self.screened.skipped,
-            "published_file": self.pool.facts.get("published_file"),
+            "published_file": self.pool.origin.published_file,
         }
 
 
@@ -161,15 +161,18 @@ def ood_part(outside: Kind, inside: DataSet) -> Kind:
 
 
 def refuse_mixed_features(
-    stored: Iterable[DataSet], backbones: dict[str, tuple[int, dict[str, Any]]] | None = None
+    stored: Iterable[DataSet], backbones: Mapping[str, tuple[int, BackboneIdentity]] | None = None
 ) -> None:
-    """Features must come from one backbone. `backbones` are further (width, facts)."""
-    makers = {d.label: (d.pool.items.shape[1], d.pool.facts) for d in stored} | (backbones or {})
+    """Features must come from one backbone. `backbones` are further (width, identity)."""
+    makers: dict[str, tuple[int, BackboneIdentity]] = {
+        data.label: (data.pool.items.shape[1], data.pool.origin) for data in stored
+    }
+    makers |= backbones or {}
     if len({width for width, _ in makers.values()}) > 1:
         widths = ", ".join(f"{name} {width}" for name, (width, _) in makers.items())
         raise InputError(f"The features' widths differ: {widths}. Use one backbone for all.")
-    known = {name: facts for name, (_, facts) in makers.items() if facts.get("fingerprint")}
-    if not all(itertools.starmap(is_same_backbone, itertools.pairwise(known.values()))):
+    known = {name: identity for name, (_, identity) in makers.items() if identity.fingerprint}
+    if not all(a.is_same_backbone(b) for a, b in itertools.pairwise(known.values())):
         raise InputError(
             f"The features of {' and '.join(known)} come from different weights or image sizes. "
             "Use one backbone and one --image-size for all the data."

@@ -2,14 +2,28 @@
 
 from pydantic import BaseModel
 
+from fewshot_uq.runtime.probes import are_same_outlines
 
-class FeatureOrigin(BaseModel):
-    """As a features file records it. Features that were made elsewhere have none of it."""
 
-    backbone: str | None = None  # its label
+class BackboneIdentity(BaseModel):
+    """Of the backbone that made some features, as far as it is known."""
+
     fingerprint: str | None = None
     weights: str | None = None
     probe: list[float] | None = None
+
+    def is_same_backbone(self, other: "BackboneIdentity") -> bool:
+        """By weights and answers where both have those: a library's upgrade moves a fingerprint."""
+        if self.weights is None or other.weights is None:
+            return self.fingerprint == other.fingerprint
+        has_same_answers = are_same_outlines(self.probe or [], other.probe or [])
+        return self.weights == other.weights and has_same_answers
+
+
+class FeatureOrigin(BackboneIdentity):
+    """As a features file records it. Features that were made elsewhere have none of it."""
+
+    backbone: str | None = None  # its label
     image_size: int | None = None
     mean: list[float] | None = None
     std: list[float] | None = None

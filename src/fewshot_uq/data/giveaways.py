@@ -52,7 +52,7 @@ def _difference(first: np.ndarray, second: np.ndarray) -> str | None:
 def refuse_other_scale(inside: DataSet, outside: DataSet) -> None:
     """For features files that do not record which backbone made them."""
     pools = inside.pool, outside.pool
-    is_recorded = all("fingerprint" in pool.facts for pool in pools)
+    is_recorded = all(pool.origin.fingerprint for pool in pools)
     is_comparable = not inside.pool.has_images and len({x.items.shape[1:] for x in pools}) == 1
     if is_recorded or not is_comparable:
         return

@@ -90,7 +90,9 @@ def object_pool(data: Any, place: Place) -> Pool:
         return dataset_pool(data.dataset, where)
     if isinstance(data, Extracted):
         pool = content_pool(data, place)
-        return replace(pool, split=data.pool.split, facts=data.pool.facts, groups=data.pool.groups)
+        return replace(
+            pool, split=data.pool.split, origin=data.pool.origin, groups=data.pool.groups
+        )
     if isinstance(data, Mapping) or (isinstance(data, tuple) and len(data) == 2):
         return content_pool(data, place)
     if hasattr(data, "shape") or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):

@@ -57,14 +57,14 @@ def located(config: Settings) -> Settings:
 
 def _open_to_choice(pool: Pool, source: Source) -> Pool:
     """Features of ours record how their classes were chosen, but may be narrowed further."""
-    return replace(pool, split=None) if source.classes and "fingerprint" in pool.facts else pool
+    return replace(pool, split=None) if source.classes and pool.origin.fingerprint else pool
 
 
 def _read(place: Place) -> Pool:
     source, path, split = place.source, place.path, place.split
     pool = read_place(place)
     if not pool.has_images and path.is_file():
-        pool = replace(pool, facts=pool.facts | published.published_facts(path))
+        pool = replace(pool, origin=published.with_published_origin(pool.origin, path))
     if own_split(path) is not None and (not source.classes or own_split(path) == split):
         return replace(pool, split=pool.split or f"the classes in {path.name}")
     return _open_to_choice(pool, source)

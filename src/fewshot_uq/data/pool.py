@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from fewshot_uq.data.class_text import ClassText
+from fewshot_uq.data.feature_origin import FeatureOrigin
 from fewshot_uq.runtime.errors import InputError
 
 
@@ -30,7 +31,7 @@ class Pool:
     positions: np.ndarray  # (n,) where each row stood when it was read
     form: str  # what was found, in words
     split: str | None = None  # how the classes were chosen, once they have been
-    facts: dict[str, Any] = field(default_factory=dict)  # what is known of the features' making
+    origin: FeatureOrigin = field(default_factory=FeatureOrigin)
     # (n,) text. Rows with one value show one thing, such as a patient; "" stands alone.
     groups: np.ndarray | None = None
     text: ClassText | None = None  # from a features file. It may have further classes.

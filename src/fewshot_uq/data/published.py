@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fewshot_uq.data.archives import unpack
+from fewshot_uq.data.feature_origin import FeatureOrigin
 from fewshot_uq.runtime.files import file_digest
 
 BACKBONE = "WRN-28-10 (S2M2)"
@@ -26,7 +26,8 @@ def published_copies(name: str, root: Path | None) -> Iterator[Path]:
         yield from published_copies(name, unpack(archive))
 
 
-def published_facts(path: Path) -> dict[str, Any]:
-    """What is known of a file if it is one of the authors', under any name."""
+def with_published_origin(origin: FeatureOrigin, path: Path) -> FeatureOrigin:
+    """With what is known of a file if it is one of the authors', under any name."""
     name = FILE_OF_MD5.get(file_digest(path, "md5"))
-    return {"published_file": name, "backbone": BACKBONE, "saw_test_classes": "no"} if name else {}
+    known = {"published_file": name, "backbone": BACKBONE, "saw_test_classes": "no"}
+    return origin.model_copy(update=known) if name else origin

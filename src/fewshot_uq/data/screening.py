@@ -121,14 +121,14 @@ def _remembered(
 def screen(pool: Pool, skip_corrupt: bool = False, least_white: int = 0) -> Screened:
     """`least_white` is that of earlier images, which these must be decoded like."""
     if not pool.has_images:
-        resolution = pool.facts.get("resolution")
+        resolution = pool.origin.resolution
         digests = [content_digest(row.tobytes()) for row in pool.items]
         return Screened(
             pool,
             digests=digests,
             identities=digests,
-            resolution=tuple(resolution) if resolution else None,
-            skipped=pool.facts.get("skipped", {}),
+            resolution=(resolution[0], resolution[1]) if resolution else None,
+            skipped=pool.origin.skipped,
         )
 
     images = list(pool.items)

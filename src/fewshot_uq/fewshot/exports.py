@@ -44,8 +44,8 @@ def export_features(config: Config, path: Path | None) -> Pool:
         refuse_claim_of_unseen(config.saw_test_classes or spec.saw_test_classes, spec.label)
     text = embedded_text(backbone, data, config) if config.prompt or config.class_names else None
     pool = extract(backbone, data.screened, device, resolution if config.match_resolution else None)
-    stated = {"saw_test_classes": config.saw_test_classes} if config.saw_test_classes else {}
-    pool = replace(pool, facts=pool.facts | stated, text=text)
+    pool.origin.saw_test_classes = config.saw_test_classes or pool.origin.saw_test_classes
+    pool = replace(pool, text=text)
     if path:
         write_features(path, pool)
     return pool

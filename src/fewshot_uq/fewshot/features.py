@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
+from fewshot_uq.data.feature_origin import FeatureOrigin
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.inputs import Inputs
 from fewshot_uq.fewshot.text import (
@@ -233,13 +234,13 @@ def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) 
     return next(answer for answer in ("no", "unknown", "yes") if answer in answers)
 
 
-def _recorded(facts: dict[str, Any], inputs: Inputs, config: Config) -> BackboneRecord:
-    side = facts.get("image_size") and round(facts["image_size"] / facts.get("crop", 1))
+def _recorded(origin: FeatureOrigin, inputs: Inputs, config: Config) -> BackboneRecord:
+    side = origin.image_size and round(origin.image_size / (origin.crop or 1))
     stated = {
-        "saw_test_classes": config.saw_test_classes or facts.get("saw_test_classes", "unknown"),
+        "saw_test_classes": config.saw_test_classes or origin.saw_test_classes or "unknown",
         "resolution_matched": _resolution_matched(inputs, config, side),
     }
-    return BackboneRecord.model_validate(facts | stated)
+    return BackboneRecord.model_validate(dict(origin) | stated)
 
 
 def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
@@ -257,10 +258,10 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
         if config.backbone or config.image_size:
             log.info("The data are features already, so no backbone or image size is used.")
         refuse_mixed_features(stored)
-        facts = inputs.inside.pool.facts
+        origin = inputs.inside.pool.origin
         width = inputs.inside.pool.items.shape[1]
-        label = facts.get("backbone", "features")
-        record = _recorded(facts, inputs, config)
+        label = origin.backbone or "features"
+        record = _recorded(origin, inputs, config)
         if has_text:
             refuse_claim_of_unseen(record.saw_test_classes, label)
         return [FeatureSource(label, width, record, text=text)]
@@ -275,10 +276,10 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
     for spec in specs:
         backbone = _loaded(spec, inputs, config)
         width = backbone.probe.shape[1]
-        facts = backbone.facts(inputs.inside.screened)
-        refuse_mixed_features(stored, {f"the backbone {spec.label}": (width, facts)})
+        origin = backbone.origin(inputs.inside.screened)
+        refuse_mixed_features(stored, {f"the backbone {spec.label}": (width, origin)})
         log.info("%s: %d features at %d px.", spec.label, width, backbone.image_size)
-        record = _recorded(facts, inputs, config)
+        record = _recorded(origin, inputs, config)
         record.saw_test_classes = spec.saw_test_classes or record.saw_test_classes
         if spec.open_clip:
             refuse_claim_of_unseen(record.saw_test_classes, spec.label)

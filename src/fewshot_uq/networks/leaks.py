@@ -89,7 +89,7 @@ def refuse_opposite_background(train: Loaded, other: Loaded, config: NetworkConf
 
 def remarks(train: Loaded, test: Loaded, ood: list[Loaded]) -> Iterator[str]:
     """For captions: what the user chose, and what was left out."""
-    if train.pool.facts.get("saw_test_classes") == "yes":
+    if train.pool.origin.saw_test_classes == "yes":
         yield "the features' backbone saw the test classes in pretraining"
     for data in train, test, *ood:
         name = "the test set" if data is test else data.label

@@ -36,7 +36,7 @@ class Loaded(DataSet):
             **self.description(),
             fingerprint=self.screened.fingerprint,
             shape=list(self.inputs.shape[1:]),
-            backbone=self.pool.facts.get("backbone"),
+            backbone=self.pool.origin.backbone,
             inverted=self.source.invert,
             resampling=self.source.resampling,
         )

@@ -9,10 +9,10 @@ from pydantic import BaseModel, JsonValue
 from fewshot_uq.config.shift import Corruption
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.class_text import Wording
+from fewshot_uq.data.feature_origin import BackboneIdentity
 from fewshot_uq.metrics.catalogue import Column, own_score
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.store import EPISODES, Kind, Record, differences
-from fewshot_uq.runtime.probes import is_same_backbone
 
 OptionValues = dict[str, JsonValue]
 Fingerprints = dict[str, str]  # of episodes' row numbers, by key in an episode file
@@ -79,16 +79,13 @@ class DataSets(BaseModel):
     val: DataDescription | None = None
 
 
-class BackboneRecord(Part):
-    """Features that were made elsewhere have only the first two fields."""
+class BackboneRecord(Part, BackboneIdentity):
+    """Features that were made elsewhere have only the two fields without a default."""
 
     descriptive: ClassVar = {"fingerprint", "weights", "probe"}
 
     saw_test_classes: str
     resolution_matched: str
-    fingerprint: str | None = None
-    weights: str | None = None
-    probe: list[float] | None = None
     image_size: int | None = None
     mean: list[float] | None = None
     std: list[float] | None = None
@@ -100,9 +97,6 @@ class BackboneRecord(Part):
         yield from super().differences(other, what)
         if not self.is_same_backbone(other):
             yield f"{what}has other weights, or gives other outputs, there than here"
-
-    def is_same_backbone(self, other: Self) -> bool:
-        return is_same_backbone(*(x.model_dump(exclude_none=True) for x in (self, other)))
 
 
 class HeadRecord(Part):

@@ -1,7 +1,5 @@
 """Telling whether a user's code still gives what it gave: no fingerprint covers its imports."""
 
-from typing import Any
-
 import numpy as np
 
 
@@ -18,12 +16,3 @@ def rounded_outline(outputs: np.ndarray) -> list[float]:
 
 def are_same_outlines(first: list[float], second: list[float]) -> bool:
     return len(first) == len(second) and np.allclose(first, second, 2e-3, 0, equal_nan=True)
-
-
-def is_same_backbone(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """By their weights and answers. Version 1 has only a fingerprint, which an upgrade changes."""
-    if "weights" not in first or "weights" not in second:
-        return first.get("fingerprint") == second.get("fingerprint")
-    return first["weights"] == second["weights"] and are_same_outlines(
-        first["probe"], second["probe"]
-    )

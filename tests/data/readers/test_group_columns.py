@@ -92,4 +92,4 @@ def test_a_stored_features_file_with_groups_opens_whole():
     assert pool.items.tolist() == np.arange(12).reshape(6, 2).tolist()
     assert pool.class_of_rows.tolist() == ["010", "010", "010", "NA", "NA", "NA"]
     assert pool.groups.tolist() == ["p1", "p1", "", "p2", "p2", "p3"]
-    assert (pool.split, pool.facts) == ("all classes", {"resolution": [8, 8]})
+    assert (pool.split, pool.origin.resolution) == ("all classes", [8, 8])

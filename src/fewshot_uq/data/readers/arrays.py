@@ -149,8 +149,7 @@ def stored_features(content: dict[str, Any], place: Place) -> Pool:
     if header.wording:
         text = ClassText(header.wording, content.pop("text"), header.text_scale)
     pool = table_pool(content_table(content, place)).grouped(groups)
-    facts = header.facts.model_dump(exclude_unset=True)
-    return replace(pool, split=header.split, facts=facts, text=text)
+    return replace(pool, split=header.split, origin=header.facts, text=text)
 
 
 def write_features(path: Path, pool: Pool) -> None:
@@ -158,11 +157,11 @@ def write_features(path: Path, pool: Pool) -> None:
     if pool.groups is not None and any(pool.groups):
         arrays["groups"] = np.asarray(pool.groups, str)
     version = FEATURES_FORMAT if "groups" in arrays or pool.text else 1
-    header = _Header(format_version=version, split=pool.split, facts=FeatureOrigin(**pool.facts))
+    header = _Header(format_version=version, split=pool.split, facts=pool.origin)
     if pool.text:
         arrays["text"] = pool.text.embeddings
         header.wording = pool.text.wording
         header.text_scale = pool.text.scale
-    arrays[HEADER] = header.model_dump_json(exclude_unset=True)
+    arrays[HEADER] = header.model_dump_json(exclude_unset=True, exclude_none=True)
     with replacing(path) as file:
         np.savez(file, **arrays, classes=np.array(pool.classes))
