@@ -16,7 +16,7 @@ from fewshot_uq.fewshot.pictures import store_pictures
 from fewshot_uq.fewshot.plugins import Plugins
 from fewshot_uq.fewshot.progress import Progress, log_headline
 from fewshot_uq.fewshot.records import experiment_record, provenance_of, resolved_config, run_record
-from fewshot_uq.fewshot.storing import missing_batches, store
+from fewshot_uq.fewshot.storing import PieceWriter, missing_batches
 from fewshot_uq.fewshot.stream import finished_pieces
 from fewshot_uq.results.folder import claimed
 from fewshot_uq.results.provenance import Provenance
@@ -70,9 +70,10 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
             fitting = fitting_on(backbone)  # extracts the features, and lets heads learn
             learner.store_learned()
             fitting = with_steps(fitting, steps, draws, workers, folder=folder, backbone=backbone)
+            writer = PieceWriter(folder, backbone)
             with closing(finished_pieces(fitting, batches, workers)) as pieces:
                 for finished in progress.bars(pieces):
-                    store(finished, folder, backbone)
+                    writer.store(finished)
                     log_headline(finished, folder, provenance, backbone)
         store_pictures(folder, provenance, inputs)
     return provenance

@@ -1,5 +1,6 @@
 """Which episodes a results folder lacks, and writing them into it as they are finished."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -40,10 +41,18 @@ def missing_batches(
     return [batch for batch in batches if batch.n_fits]
 
 
-def store(finished: Finished, folder: Path, backbone: str) -> None:
-    """A piece is written once the folder's record names its engines."""
-    batch, head, piece = finished
-    cell = Cell(backbone, head, *batch.episodes.setting[:2])
-    if piece.engines:
-        record(folder, cell, engines=piece.engines)
-    write_piece(_place(folder, batch.purpose), cell, piece)
+class PieceWriter:
+    """Writes one backbone's pieces, each once the folder's record names its engines."""
+
+    def __init__(self, folder: Path, backbone: str) -> None:
+        self._folder = folder
+        self._backbone = backbone
+        self._recorded: defaultdict[Cell, set[str]] = defaultdict(set)
+
+    def store(self, finished: Finished) -> None:
+        batch, head, piece = finished
+        cell = Cell(self._backbone, head, *batch.episodes.setting[:2])
+        if new := set(piece.engines) - self._recorded[cell]:
+            record(self._folder, cell, engines=new)  # locks the folder and reads its record
+            self._recorded[cell] |= new
+        write_piece(_place(self._folder, batch.purpose), cell, piece)

@@ -9,7 +9,7 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
-from fewshot_uq.compiled.products import combinations
+from fewshot_uq.compiled.products import combinations, inner_products
 from fewshot_uq.compiled.scores import entropies
 from fewshot_uq.config.options import Options
 from fewshot_uq.dirichlet import measures
@@ -48,6 +48,11 @@ def class_means(rows: Tensor, one_hot: Tensor) -> Tensor:
     """(E, M, D) and (M, N) -> (E, N, D)."""
     shares = (one_hot / one_hot.sum(0)).T
     return combinations(shares.expand(len(rows), -1, -1), rows)
+
+
+def ranks_in_class(one_hot: Tensor) -> Tensor:
+    """(M, N) -> (M,): 1 for each class's first image, 2 for its second, and so on."""
+    return (one_hot.cumsum(0) * one_hot).sum(1)
 
 
 class Validation(NamedTuple):
@@ -89,7 +94,7 @@ class Task:
 
     def by_class(self, rows: Tensor) -> Tensor:
         """(E, M, D) -> (E, N, K, D). A class with fewer than K images has rows of zeros."""
-        ranks = (self.one_hot.cumsum(0) * self.one_hot).sum(1).long() - 1
+        ranks = ranks_in_class(self.one_hot).long() - 1
         padded = rows.new_zeros(len(rows), self.n_way, int(ranks.max()) + 1, rows.shape[2])
         padded[:, self.labels, ranks] = rows
         return padded
@@ -227,6 +232,12 @@ class Needs(NamedTuple):
 
 def unit_length(features: Tensor) -> Tensor:
     return torch.nn.functional.normalize(features, dim=-1)
+
+
+def cosines_to(unit_rows: Tensor, images: Tensor) -> Tensor:
+    """(E, M, D) of length 1 and (E, Q, D) of any length -> (E, M, Q)."""
+    lengths = images.norm(dim=-1).clamp_min(1e-12)[:, None]
+    return inner_products(unit_rows, images).div_(lengths)
 
 
 class Head(Options):

@@ -14,7 +14,7 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fewshot_uq.compiled.products import inner_products
-from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
+from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, ranks_in_class, widened
 from fewshot_uq.methods.density import embedded
 from fewshot_uq.methods.scaling import likeliest_factor
 
@@ -79,7 +79,7 @@ class _Discriminant:
 
 def _held_out_scores(gram: Tensor, one_hot: Tensor, ridge: Tensor, folds: int) -> Tensor:
     """(E, M, N): each support image's, from a fit without it. Zero if it is alone in its class."""
-    ranks = (one_hot.cumsum(0) * one_hot).sum(1, keepdim=True)
+    ranks = ranks_in_class(one_hot)[:, None]
     has_company = one_hot @ one_hot.sum(0)[:, None] > 1
     scores = torch.zeros_like(gram[..., : one_hot.shape[1]])
     for fold in range(folds):

@@ -5,14 +5,8 @@ from pydantic import PositiveFloat
 from torch import Tensor
 
 from fewshot_uq.compiled.products import inner_products
-from fewshot_uq.methods.base import Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.methods.base import Prediction, Predictor, Task, cosines_to, unit_length, widened
 from fewshot_uq.methods.scaling import ScaledHead
-
-
-def _cosines(support: Tensor, images: Tensor) -> Tensor:
-    """(E, M, Q), for a support set of unit length."""
-    lengths = images.norm(dim=-1).clamp_min(1e-12)[:, None]
-    return widened(inner_products(support, images).div_(lengths))
 
 
 def _coefficients(factor: Tensor, one_hot: Tensor) -> Tensor:
@@ -39,7 +33,8 @@ class GaussianProcess(ScaledHead):
         return torch.linalg.cholesky_ex(kernel).L
 
     def _means(self, support: Tensor, one_hot: Tensor, images: Tensor) -> Tensor:
-        return _cosines(support, images).mT @ _coefficients(self._factor(support), one_hot)
+        cosines = widened(cosines_to(support, images))
+        return cosines.mT @ _coefficients(self._factor(support), one_hot)
 
     def fit(self, task: Task) -> Predictor:
         support = unit_length(task.support)
@@ -48,7 +43,7 @@ class GaussianProcess(ScaledHead):
         scale = self.scale_for(self._means, support, task.one_hot)
 
         def predict(query: Tensor) -> Prediction:
-            cosines = _cosines(support, query)
+            cosines = widened(cosines_to(support, query))
             means = cosines.mT @ coefficients
             explained = torch.linalg.solve_triangular(factor, cosines, upper=False).square_().sum(1)
             prediction = Prediction.from_probabilities((scale * means).softmax(2))

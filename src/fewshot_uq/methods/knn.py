@@ -3,8 +3,7 @@ from typing import ClassVar
 from pydantic import PositiveInt
 from torch import Tensor
 
-from fewshot_uq.compiled.products import inner_products
-from fewshot_uq.methods.base import Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.methods.base import Prediction, Predictor, Task, cosines_to, unit_length, widened
 from fewshot_uq.methods.prototype import cosines_to_means
 from fewshot_uq.methods.scaling import Scale, ScaledHead
 
@@ -33,8 +32,7 @@ class NearestNeighbors(ScaledHead):
         mean_lengths = task.class_means(support).norm(dim=-1, keepdim=True).clamp_min(1e-12)
 
         def predict(query: Tensor) -> Prediction:
-            lengths = query.norm(dim=-1).clamp_min(1e-12)[:, None]
-            cosines = inner_products(support, query).div_(lengths)  # (E, M, Q)
+            cosines = cosines_to(support, query)  # (E, M, Q)
             logits = scale * widened(task.class_means(cosines) / mean_lengths)
             nearest = cosines.topk(count, 1).values if count > 1 else cosines.amax(1, keepdim=True)
             distances = (2 - 2 * widened(nearest)).clamp_min(0).sqrt()

@@ -2,8 +2,8 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from fewshot_uq.compiled.products import combinations, inner_products
-from fewshot_uq.methods.base import Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.compiled.products import combinations
+from fewshot_uq.methods.base import Prediction, Predictor, Task, cosines_to, unit_length, widened
 from fewshot_uq.methods.scaling import Scale, ScaledHead
 
 
@@ -11,8 +11,7 @@ def cosines_to_means(support: Tensor, one_hot: Tensor, images: Tensor) -> Tensor
     """(E, M, D), (M, N) and (E, Q, D) -> (E, Q, N)."""
     membership = one_hot.T.expand(len(support), -1, -1)
     prototypes = unit_length(combinations(membership, support))
-    lengths = images.norm(dim=-1).clamp_min(1e-12)[:, None]
-    return widened(inner_products(prototypes, images) / lengths).mT
+    return widened(cosines_to(prototypes, images)).mT
 
 
 class Prototype(ScaledHead):

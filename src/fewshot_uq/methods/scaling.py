@@ -12,7 +12,7 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, widened
+from fewshot_uq.methods.base import Head, ranks_in_class, widened
 
 Scale = PositiveFloat | Literal["auto"]
 Scorer = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -52,7 +52,7 @@ def likeliest_factor(logits: Tensor, one_hot: Tensor, prior_weight: float) -> Te
 
 def _cross_validated(scorer: Scorer, support: Tensor, one_hot: Tensor, own: Tensor) -> Tensor:
     """Each support image's scores from a fit without it, or `own` if it is alone in its class."""
-    ranks = (one_hot.cumsum(0) * one_hot).sum(1)
+    ranks = ranks_in_class(one_hot)
     has_company = one_hot @ one_hot.sum(0) > 1
     folds = min(_FOLDS, int(ranks.max()))
     scores = own.clone()

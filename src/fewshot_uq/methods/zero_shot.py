@@ -6,7 +6,15 @@ from typing import ClassVar
 
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.methods.base import (
+    Head,
+    Prediction,
+    Predictor,
+    Task,
+    ranks_in_class,
+    unit_length,
+    widened,
+)
 
 _HELD_OUT_IMAGES = 2000  # more would cost time, and not change the choice
 _AT_ONCE = 1024  # validation images
@@ -43,7 +51,7 @@ def _held_out(task: Task) -> Iterator[tuple[Task, Tensor, Tensor]]:
             yield task, images, labels
         return
     one_hot = task.one_hot
-    ranks = (one_hot.cumsum(0) * one_hot).sum(1)
+    ranks = ranks_in_class(one_hot)
     has_company = one_hot @ one_hot.sum(0) > 1
     for rank in range(1, min(int(ranks.max()), -(-_HELD_OUT_IMAGES // task.n_way)) + 1):
         if (is_out := has_company & (ranks == rank)).any():
