@@ -16,7 +16,7 @@ from timing import SETTINGS, parser, prepared, seconds, show
 
 from fewshot_uq.fewshot.stream import Batch, finished_pieces
 from fewshot_uq.methods.base import Needs
-from fewshot_uq.methods.registry import METHODS
+from fewshot_uq.methods.catalogue import METHODS
 from fewshot_uq.sampling.episode_set import EpisodeSet
 
 

@@ -16,14 +16,14 @@ from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.networks.job import Job
 from fewshot_uq.networks.sources import load_data
 from fewshot_uq.networks.testing import measure
-from fewshot_uq.report.networks.rows import join_folders
+from fewshot_uq.report.networks.rows import network_entries
 from fewshot_uq.results.networks import SCORES_NAME
 
 OOD_FOR_EACH = 5
 
 
 def at_the_ratio(folder):
-    for row in join_folders([folder]):
+    for row in network_entries([folder]):
         for trained in row.trained.values():
             stored = np.load(trained.folder / SCORES_NAME)
             ends = np.cumsum([len(stored["labels"]), *stored["ood_sizes"]])[:-1]

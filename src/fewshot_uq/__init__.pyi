@@ -1,10 +1,10 @@
 from .api.fewshot import extract as extract
-from .api.fewshot import load_results as load_results
 from .api.fewshot import run as run
 from .api.networks import load_network as load_network
-from .api.networks import load_network_results as load_network_results
 from .api.networks import run_network as run_network
 from .api.pretraining import pretrain as pretrain
+from .api.results import load_network_results as load_network_results
+from .api.results import load_results as load_results
 from .api.tuning import Tuning as Tuning
 from .api.tuning import tune as tune
 from .classifier.estimator import FewShotClassifier as FewShotClassifier
@@ -13,7 +13,7 @@ from .methods.base import Classes as Classes
 from .methods.base import Head as Head
 from .methods.base import Prediction as Prediction
 from .methods.base import Task as Task
-from .methods.registry import list_heads as list_heads
+from .methods.catalogue import list_heads as list_heads
 from .metrics.ranking import aupr as aupr
 from .metrics.ranking import auroc as auroc
 from .networks.trained import TrainedNetwork as TrainedNetwork

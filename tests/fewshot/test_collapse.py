@@ -13,10 +13,19 @@ from scipy import stats
 
 import fewshot_uq
 from fewshot_uq import Head, Prediction
-from fewshot_uq.metrics.collapse import has_collapsed
+from fewshot_uq.metrics import collapse
+from fewshot_uq.metrics.marks import Marks
 
 ROWS, LABELS = blobs(classes=10, size=40, width=64)
 SETTING = {"ood": "held-out", "ways": 5, "shots": 5, "episodes": 100}
+
+
+def has_collapsed(probabilities, labels):
+    """As a run measures it, with which a report's reading of stored answers must agree."""
+    measured = Marks.of(probabilities, labels).collapsed()
+    stored = collapse.has_collapsed(probabilities.numpy(), labels.numpy())
+    assert stored.tolist() == measured.tolist()
+    return measured
 
 
 @pytest.fixture(scope="module")

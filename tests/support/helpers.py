@@ -12,7 +12,8 @@ from torch import nn
 import fewshot_uq
 from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.config.specs import MethodSpec
-from fewshot_uq.methods.registry import METHODS, build_in_network
+from fewshot_uq.methods.catalogue import METHODS
+from fewshot_uq.methods.registry import build_in_network
 from fewshot_uq.networks.runner import run_experiment
 from fewshot_uq.sampling.sampler import Layout
 

@@ -66,11 +66,6 @@ def run(
     return results
 
 
-def load_results(folder: str | Path, *more: str | Path) -> Results:
-    """Open results folders: one run, its shards, or several runs to compare."""
-    return Results(join_folders([Path(name).expanduser() for name in (folder, *more)]))
-
-
 def extract(
     source: Any, *, out: str | Path | None = None, match: Any = None, **settings: Any
 ) -> tuple[np.ndarray, np.ndarray]:

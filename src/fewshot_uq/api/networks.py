@@ -10,7 +10,7 @@ from fewshot_uq.networks.runner import run_experiment
 from fewshot_uq.networks.trained import TrainedNetwork
 from fewshot_uq.report.names import require_known, stored_name
 from fewshot_uq.report.networks.results import NetworkResults
-from fewshot_uq.report.networks.rows import join_folders
+from fewshot_uq.report.networks.rows import network_entries
 from fewshot_uq.results.store import SUMMARY_NAME, locked
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError, listed
@@ -25,7 +25,7 @@ def _summarise(folder: Path) -> NetworkResults:
 
     with locked(folder):
         # Any that are unfinished have just been entered by another process.
-        entries = [replace(x, planned=set()) for x in join_folders([folder]) if x.trained]
+        entries = [replace(x, planned=set()) for x in network_entries([folder]) if x.trained]
         results = NetworkResults(entries)
         write_text(folder / SUMMARY_NAME, results.table("csv"))
         save_figures(results._some_drawn({}), folder / FIGURES_FOLDER, drops_others=True)
@@ -45,11 +45,6 @@ def run_network(
     forget_plugins()
     run_experiment(NetworkConfig.load(config, settings), folder)
     return _summarise(folder)
-
-
-def load_network_results(folder: str | Path, *more: str | Path) -> NetworkResults:
-    """Open the folders of whole-network experiments. Seeds of one method are joined."""
-    return NetworkResults(join_folders([Path(name).expanduser() for name in (folder, *more)]))
 
 
 def _only(asked: str | None, known: list[str], what: str) -> str:
@@ -74,7 +69,7 @@ def load_network(
     `method` and `data` are names from `summary.csv`, and needed only where there are several.
     `network` is `model.py:factory`, if it was trained with one.
     """
-    rows = [row for row in join_folders([Path(folder).expanduser()]) if row.trained]
+    rows = [row for row in network_entries([Path(folder).expanduser()]) if row.trained]
     if not rows:
         raise InputError(f"{folder} has no finished network. Repeat the experiment's command.")
     labels = [row.label for row in rows]

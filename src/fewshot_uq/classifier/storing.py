@@ -16,7 +16,7 @@ from fewshot_uq.config.backbone import BackboneSpec, is_code
 from fewshot_uq.config.specs import HeadSpec, Steps
 from fewshot_uq.data.class_text import ClassText, Wording
 from fewshot_uq.data.feature_origin import BackboneIdentity
-from fewshot_uq.methods.registry import METHODS
+from fewshot_uq.methods.catalogue import METHODS
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.files import file_digest, replacing
 from fewshot_uq.runtime.plugins import is_model_folder

@@ -1,18 +1,20 @@
 """The `fewshot-uq` command: arguments in, messages and an exit status out."""
 
 import gc
-import importlib
 import io
 import logging
 import sys
 import traceback
-from collections.abc import Sequence
-from types import ModuleType
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
 
 from fewshot_uq.cli.arguments import build_parser
+from fewshot_uq.cli.mistakes import refuse_mistakes
 from fewshot_uq.runtime.errors import InputError, first_line, place_in_users_code
 
-USER_MISTAKE, INTERRUPTED = 2, 130
+USER_MISTAKE = 2
+INTERRUPTED = 130
+_MODULE_OF_COMMAND = {"list": "listing", "report": "report", "predict": "predict"}
 
 
 def _fail(message: object, status: int) -> int:
@@ -20,11 +22,12 @@ def _fail(message: object, status: int) -> int:
     return status
 
 
-def _commands() -> ModuleType:
-    """Imported late, since it loads torch, and without the collector, which slows that down."""
+def _command(name: str) -> Callable[..., None]:
+    """Imported late, since most load torch, and without the collector, which slows that down."""
+    module = _MODULE_OF_COMMAND.get(name, "commands")
     gc.disable()
     try:
-        return importlib.import_module("fewshot_uq.cli.commands")
+        return resolve_name(f"fewshot_uq.cli.{module}:{name}_command")
     finally:
         gc.freeze()
         gc.enable()
@@ -44,16 +47,19 @@ def _complaint(error: Exception) -> str | None:
 def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an ASCII terminal must keep the table
-    log, handler = logging.getLogger("fewshot_uq"), logging.StreamHandler(sys.stdout)
+    log = logging.getLogger("fewshot_uq")
+    handler = logging.StreamHandler(sys.stdout)
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     is_debugging = False
     try:
         arguments = vars(build_parser().parse_args(argv))
         is_debugging = arguments.pop("debug", False)
-        if arguments["command"] == "report":  # its standard output is the document
+        command = arguments.pop("command")
+        if command == "report":  # its standard output is the document
             handler.setStream(sys.stderr)
-        getattr(_commands(), f"{arguments.pop('command')}_command")(**arguments)
+        refuse_mistakes(command, arguments)
+        _command(command)(**arguments)
     except Exception as error:
         if (complaint := _complaint(error)) is None:
             raise

@@ -7,6 +7,7 @@ import numpy as np
 
 from fewshot_uq.classifier.estimator import FewShotClassifier, load_classifier
 from fewshot_uq.classifier.storing import refuse_occupied
+from fewshot_uq.cli.flags import as_settings
 from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
 from fewshot_uq.config.experiment import source_paths
 from fewshot_uq.config.source import Source
@@ -68,7 +69,7 @@ def _write_answers(classifier: FewShotClassifier, query: Pool, out: Path) -> str
     return f"{line} {rejected:,} score below {classifier.threshold_:.6g}: none of these."
 
 
-def predict(
+def _predict(
     out: Path | None = None,
     load: Path | None = None,
     data_root: str | None = None,
@@ -112,3 +113,7 @@ def predict(
     if out:
         lines.append(_write_answers(classifier, pools["query"], out))
     return "\n".join(lines)
+
+
+def predict_command(**flags: Any) -> None:
+    print(_predict(**as_settings(None, flags)))

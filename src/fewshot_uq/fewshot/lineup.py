@@ -11,8 +11,9 @@ from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.fewshot.features import FeatureSource
 from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.methods.base import Head, Needs
+from fewshot_uq.methods.catalogue import METHODS
 from fewshot_uq.methods.evidential import EvidentialHead
-from fewshot_uq.methods.registry import METHODS, build_head, option_name, swept_options
+from fewshot_uq.methods.registry import build_head, option_name, swept_options
 from fewshot_uq.methods.trial import TriedHeads, try_out
 from fewshot_uq.results.provenance import OptionValues, Sweep
 from fewshot_uq.runtime.errors import InputError, listed

@@ -10,7 +10,7 @@ from torch import Tensor
 from fewshot_uq.methods.base import Prediction, widened
 from fewshot_uq.metrics import calibration
 from fewshot_uq.metrics.catalogue import METRICS, Column
-from fewshot_uq.metrics.collapse import FEWEST_QUERIES, shows_collapse
+from fewshot_uq.metrics.collapse import FEWEST_QUERIES
 from fewshot_uq.metrics.evaluation import against_shifted, evaluate_marks
 from fewshot_uq.metrics.marks import Marks
 from fewshot_uq.metrics.pooling import GAP_COLUMNS
@@ -106,7 +106,7 @@ def _of_the_fit(usual: Marked) -> Iterator[Block]:
     if usual.converged is not None:
         yield _single("converged", usual.converged)
     if marks.labels.shape[1] >= FEWEST_QUERIES * marks.highest.shape[1]:
-        yield _single("collapsed", shows_collapse(marks))
+        yield _single("collapsed", marks.collapsed())
 
 
 def _of_a_mix(mixed: Marked, ood: str, size: int) -> Block:

@@ -72,7 +72,7 @@ class ForwardPriorNetwork(_ForwardOptions, PriorNetwork):
 
 
 class WholeForwardPriorNetwork(_ForwardOptions, WholePriorNetwork):
-    __doc__ = ForwardPriorNetwork.__doc__
+    """Prior Network with the forward KL loss (Malinin and Gales 2018)."""
 
 
 class _ReverseOptions(Options):
@@ -92,4 +92,4 @@ class ReversePriorNetwork(_ReverseOptions, PriorNetwork):
 
 
 class WholeReversePriorNetwork(_ReverseOptions, WholePriorNetwork):
-    __doc__ = ReversePriorNetwork.__doc__
+    """Prior Network with the reverse KL loss (Malinin and Gales 2019)."""

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from fewshot_uq.dirichlet.measures import categorical_entropy
-
-ECE_BINS = 15
+from fewshot_uq.metrics.catalogue import ECE_BINS
 
 
 def of_true_class(probabilities: Tensor, labels: Tensor) -> Tensor:

@@ -1,20 +1,26 @@
 """Every metric: its name, its function, its direction and its positive class."""
 
 from collections.abc import Callable, Iterable
+from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from fewshot_uq.metrics import calibration
-from fewshot_uq.metrics.ranking import Ranking
 from fewshot_uq.runtime.errors import unknown
+
+ECE_BINS = 15
 
 
 class Metric(NamedTuple):
     title: str
-    function: Callable[..., Any] | None  # of a `Ranking`, or else of (probabilities, labels)
+    function_at: str | None  # `file:name` in this folder. It loads, with torch, when used.
     higher_is_better: bool | None  # None where neither is, and so nothing is ranked
     positive: str = ""  # the positive class of a ranking
     chance: str = ""  # where it does not depend on how many images and classes there are
     in_percent: bool = True
+
+    @property
+    def function(self) -> Callable[..., Any] | None:
+        """Of a `Ranking`, or else of (probabilities, labels)."""
+        return resolve_name(f"{__package__}.{self.function_at}") if self.function_at else None
 
     @property
     def factor(self) -> int:
@@ -37,17 +43,19 @@ class Metric(NamedTuple):
 
 
 METRICS = {
-    "accuracy": Metric("Acc.", calibration.accuracy, True),
-    "ece": Metric("ECE", calibration.expected_calibration_error, False),
-    "brier": Metric("Brier", calibration.brier_score, False),
-    "nll": Metric("NLL", calibration.negative_log_likelihood, False),
-    "conf_aupr": Metric("Conf. AUPR", Ranking.aupr, True, "correct", "the accuracy"),
-    "conf_auroc": Metric("Conf. AUROC", Ranking.auroc, True, "correct", "50"),
-    "aurc": Metric("AURC", Ranking.aurc, False, "correct", "the error rate"),
-    "ood_aupr": Metric("OOD AUPR", Ranking.aupr, True, "in-distribution"),
-    "ood_aupr_out": Metric("OOD AUPR-out", Ranking.aupr_of_negatives, True, "OOD"),
-    "ood_auroc": Metric("OOD AUROC", Ranking.auroc, True, "in-distribution", "50"),
-    "ood_fpr95": Metric("OOD FPR95", Ranking.fpr_at_95_tpr, False, "in-distribution", "95"),
+    "accuracy": Metric("Acc.", "calibration:accuracy", True),
+    "ece": Metric("ECE", "calibration:expected_calibration_error", False),
+    "brier": Metric("Brier", "calibration:brier_score", False),
+    "nll": Metric("NLL", "calibration:negative_log_likelihood", False),
+    "conf_aupr": Metric("Conf. AUPR", "ranking:Ranking.aupr", True, "correct", "the accuracy"),
+    "conf_auroc": Metric("Conf. AUROC", "ranking:Ranking.auroc", True, "correct", "50"),
+    "aurc": Metric("AURC", "ranking:Ranking.aurc", False, "correct", "the error rate"),
+    "ood_aupr": Metric("OOD AUPR", "ranking:Ranking.aupr", True, "in-distribution"),
+    "ood_aupr_out": Metric("OOD AUPR-out", "ranking:Ranking.aupr_of_negatives", True, "OOD"),
+    "ood_auroc": Metric("OOD AUROC", "ranking:Ranking.auroc", True, "in-distribution", "50"),
+    "ood_fpr95": Metric(
+        "OOD FPR95", "ranking:Ranking.fpr_at_95_tpr", False, "in-distribution", "95"
+    ),
     # `fewshot/measuring.py` says when each of the rest applies. Networks have only `OF_SHIFTS`.
     "converged": Metric("Converged", None, True),
     "collapsed": Metric("Collapsed", None, False),

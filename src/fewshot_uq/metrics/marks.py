@@ -8,6 +8,7 @@ from torch import Tensor
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.metrics import calibration
 from fewshot_uq.metrics.catalogue import METRICS
+from fewshot_uq.metrics.collapse import shows_collapse
 
 
 class Marks(NamedTuple):
@@ -31,6 +32,16 @@ class Marks(NamedTuple):
         gaps = calibration.confidence_gaps(probabilities, labels)
         highest = probabilities.amax(1)
         return cls(labels.expand_as(answers), answers, confidence, highest, gaps, means | further)
+
+    def _counts(self, classes: Tensor) -> Tensor:
+        """(E, Q) -> (E, N)."""
+        zeros = classes.new_zeros(self.highest.shape)
+        return zeros.scatter_add(1, classes, torch.ones_like(classes))
+
+    def collapsed(self) -> Tensor:
+        """(E,) bool."""
+        asked = self._counts(self.labels)
+        return shows_collapse(asked, self._counts(self.answers), self.highest, self.confidence)
 
     def followed_by(self, other: "Marks") -> "Marks":
         """With the other's queries too. All metrics but ECE are means over queries."""

@@ -9,8 +9,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from fewshot_uq.metrics.calibration import ECE_BINS
-from fewshot_uq.metrics.catalogue import Column
+from fewshot_uq.metrics.catalogue import ECE_BINS, Column
 
 _GAP = "confidence_gap"
 GAP_COLUMNS = [Column(_GAP, str(number)) for number in range(ECE_BINS)]

@@ -19,10 +19,11 @@ from fewshot_uq.data.readers.contents import as_numpy
 from fewshot_uq.data.screening import screen
 from fewshot_uq.methods.answers import answers_frame
 from fewshot_uq.methods.base import Prediction
+from fewshot_uq.methods.catalogue import METHODS
 from fewshot_uq.methods.custom import OwnLossNetwork
 from fewshot_uq.methods.edl import EDL
 from fewshot_uq.methods.network import InNetwork
-from fewshot_uq.methods.registry import METHODS, build_in_network
+from fewshot_uq.methods.registry import build_in_network
 from fewshot_uq.networks.data import in_range
 from fewshot_uq.networks.job import own_model
 from fewshot_uq.networks.loading import ImageFormat

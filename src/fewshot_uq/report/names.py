@@ -11,7 +11,7 @@ from fewshot_uq.config.shift import CORRUPTIONS, SEVERITIES, Corruption
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.named import named_set
-from fewshot_uq.methods.registry import METHODS
+from fewshot_uq.methods.catalogue import METHODS
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.runtime.errors import InputError, near_misses, suggestion

@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from fewshot_uq.metrics.collapse import has_collapsed
 from fewshot_uq.results.pieces import Cell
@@ -76,8 +75,7 @@ class Sample:
 
     @property
     def n_collapsed(self) -> int:
-        answers = torch.from_numpy(self.probabilities[:, self.inside])
-        return int(has_collapsed(answers, torch.from_numpy(self.labels).long()).sum())
+        return int(has_collapsed(self.probabilities[:, self.inside], self.labels).sum())
 
     def score(self, name: str) -> np.ndarray | None:
         return stored_score(self.arrays, name)

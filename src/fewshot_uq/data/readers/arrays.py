@@ -17,7 +17,6 @@ from fewshot_uq.data.readers.base import Place
 from fewshot_uq.data.readers.columns import LABEL_NAMES, Column, Table
 from fewshot_uq.data.readers.contents import content_table, is_matrix
 from fewshot_uq.data.readers.tables import table_pool
-from fewshot_uq.data.safe_loading import load_pickle, load_torch
 from fewshot_uq.runtime.errors import InputError, import_extra
 from fewshot_uq.runtime.files import read_text, replacing
 
@@ -27,11 +26,15 @@ HEADER = "fewshot_uq"
 
 def load_pickled(place: Place) -> Any:
     """A pickle of features or images, with their labels or by class."""
+    from fewshot_uq.data.safe_loading import load_pickle  # late, since it loads torch
+
     return load_pickle(place.path)
 
 
 def load_tensors(place: Place) -> Any:
     """Features or images from torch.save, or as safetensors."""
+    from fewshot_uq.data.safe_loading import load_torch
+
     return load_torch(place.path)
 
 

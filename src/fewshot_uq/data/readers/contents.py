@@ -1,5 +1,6 @@
 """Tables from the dictionaries and lists that people save, in any kind of file."""
 
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 from PIL import Image
 
 from fewshot_uq.data.pool import StoredImage, class_name, distinct_names, flat_labels
@@ -38,10 +38,11 @@ Cells = dict[str, Any]
 
 def as_numpy(value: Any) -> Any:
     """Tensors, alone or in a list, and pandas' objects as arrays. Anything else stays as it is."""
-    if isinstance(value, torch.Tensor):
+    torch = sys.modules.get("torch")  # slow to load, and there is no tensor until it is loaded
+    if torch and isinstance(value, torch.Tensor):
         value = value.detach().cpu()
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy()
-    if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
+    if torch and isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
         return [as_numpy(item) for item in value]
     return value.to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from sklearn.metrics import precision_recall_curve, roc_curve
 
-from fewshot_uq.metrics.calibration import ECE_BINS
+from fewshot_uq.metrics.catalogue import ECE_BINS
 from fewshot_uq.report.figures.style import Plot, add_legend, look, new_figure
 from fewshot_uq.report.names import setting_of, setting_title
 from fewshot_uq.results.samples import Sample

@@ -95,7 +95,7 @@ class OverSeeds(Measure[NetworkEntry]):
         return Point(*self.entry.spread(self.column)[:2])
 
 
-def join_folders(folders: Sequence[Path]) -> list[NetworkEntry]:
+def network_entries(folders: Sequence[Path]) -> list[NetworkEntry]:
     joined: dict[str, NetworkEntry] = {}
     for folder in folders:
         record = stored.NetworkRecord.of(folder)
