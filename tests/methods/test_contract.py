@@ -12,8 +12,8 @@ from tasks import QUERY, SUPPORT, close, head, learned, predict
 from fewshot_uq import Task
 from fewshot_uq.fewshot.features import Offsets
 from fewshot_uq.fewshot.fitting import Chunk, Fitting, Purpose
+from fewshot_uq.methods.dry_run import TriedHead
 from fewshot_uq.methods.tasks import TaskBuilder
-from fewshot_uq.methods.trial import TriedHead
 from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.sampling.episodes import Setting
 from fewshot_uq.solvers.solver import Solver

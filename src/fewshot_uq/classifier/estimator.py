@@ -27,8 +27,8 @@ from fewshot_uq.data.pool import class_name
 from fewshot_uq.data.readers.contents import as_numpy
 from fewshot_uq.methods.answers import answers_frame
 from fewshot_uq.methods.base import Classes, Head, Prediction
-from fewshot_uq.methods.tasks import learn
-from fewshot_uq.methods.trial import try_out
+from fewshot_uq.methods.dry_run import try_out
+from fewshot_uq.methods.tasks import TaskBuilder, learn
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.sampling.sampler import Layout
 from fewshot_uq.steps import after_steps, build_steps, check_calibration
@@ -140,11 +140,8 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             fitted = replace(fitted, base_mean=rows.mean(0))
         if head.needs.outliers:
             fitted = replace(fitted, outliers=self._features(outliers))
-        width = fitted.support.shape[1]
-        n_way = len(self.classes_)
-        tried = try_out(
-            head, fitted.spec.label, fitted.labels, width, lambda: fitted.learned, n_way
-        )
+        blank = TaskBuilder(torch.empty(0, self.n_features_in_), learned=fitted.learned)
+        tried = try_out(head, fitted.spec.label, fitted.labels, len(self.classes_), lambda: blank)
         return replace(fitted, mixes_episodes=tried.mixes_episodes)
 
     def _junk_filter(self, outliers: Any) -> JunkFilter | None:

@@ -14,10 +14,10 @@ from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.methods.base import Classes, Head, Learned, Prediction, widened
 from fewshot_uq.methods.density import Density
+from fewshot_uq.methods.dry_run import TriedHead
 from fewshot_uq.methods.registry import build_head
 from fewshot_uq.methods.scaling import ScaledHead
 from fewshot_uq.methods.tasks import TaskBuilder
-from fewshot_uq.methods.trial import TriedHead
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.executors import exact_arithmetic

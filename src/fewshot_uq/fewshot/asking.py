@@ -8,8 +8,8 @@ from torch import Tensor
 
 from fewshot_uq.fewshot.measuring import Answers, Marked
 from fewshot_uq.methods.base import Prediction, Predictor
+from fewshot_uq.methods.dry_run import TriedHead, check_scores
 from fewshot_uq.methods.tasks import TaskBuilder
-from fewshot_uq.methods.trial import TriedHead, check_scores
 from fewshot_uq.sampling.sampler import ORDER, uniforms
 from fewshot_uq.steps import Step, after_steps
 

@@ -17,8 +17,8 @@ from fewshot_uq.fewshot.counting import ClassNumbers, Verdicts
 from fewshot_uq.fewshot.features import Offsets
 from fewshot_uq.fewshot.measuring import Answers, measure
 from fewshot_uq.methods.base import widened
+from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.methods.tasks import TaskBuilder
-from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.metrics.catalogue import Column
 from fewshot_uq.results.pieces import GROUP, Piece
 from fewshot_uq.runtime.threads import seeded_alone

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import safetensors.torch
@@ -11,9 +11,9 @@ import torch
 from fewshot_uq.fewshot.features import Features
 from fewshot_uq.fewshot.fitting import Fitting
 from fewshot_uq.methods.base import Head, Learned
+from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.methods.registry import code_digest, revision_of
-from fewshot_uq.methods.tasks import learn
-from fewshot_uq.methods.trial import Given, TriedHeads
+from fewshot_uq.methods.tasks import TaskBuilder, learn
 from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
 from fewshot_uq.runtime.outputs import LEARNED_FOLDER
 from fewshot_uq.runtime.probes import are_same_outlines, outline
@@ -45,12 +45,12 @@ class Learner:
     folder: Path | None = None
     _by_file: dict[str, Learned] = field(default_factory=dict)
 
-    def given_to(self, backbone: str, head: Head) -> Given:
-        """What a plug-in needs for its trial."""
+    def blank_tasks(self, backbone: str, head: Head, width: int) -> TaskBuilder:
+        """What a plug-in needs for its dry run."""
         learned = self._tensors(backbone, head)
         if head.needs_images:
-            return self.features_on(backbone).image_tasks.for_head(head, learned)
-        return learned
+            return replace(self.features_on(backbone).image_tasks, learned=learned)
+        return TaskBuilder(torch.empty(0, width), learned=learned)
 
     def _tensors(self, backbone: str, head: Head) -> Learned:
         if not head.learns:

@@ -12,9 +12,9 @@ from fewshot_uq.fewshot.features import FeatureSource
 from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.methods.base import Head, Needs
 from fewshot_uq.methods.catalogue import METHODS
+from fewshot_uq.methods.dry_run import TriedHeads, try_out
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import build_head, option_name, swept_options
-from fewshot_uq.methods.trial import TriedHeads, try_out
 from fewshot_uq.results.provenance import OptionValues, Sweep
 from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.progress import log
@@ -155,8 +155,8 @@ def tried_heads(
             there = head.at(*setting[:2])
             labels = np.repeat(np.arange(setting.n_way), setting.n_shot)
             for width, backbone in by_width.items():
-                learned = partial(learner.given_to, backbone, there)
-                tried[setting.name] = try_out(there, label, labels, width, learned, setting.n_way)
+                blank = partial(learner.blank_tasks, backbone, there, width)
+                tried[setting.name] = try_out(there, label, labels, setting.n_way, blank)
         transductive = any(x.transductive for x in tried.values())  # a row is ranked as one
         found |= {(label, name): replace(x, transductive=transductive) for name, x in tried.items()}
         plain = [setting for setting in settings if not head.spec.own_options(*setting[:2])]

@@ -12,9 +12,9 @@ from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.fitting import Fitting, Purpose
 from fewshot_uq.fewshot.stream import PIECE, Batch, finished_pieces, joined_by_batch
 from fewshot_uq.methods.adaptation import AdaptingHead
+from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import code_digest, is_built_in
-from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.results.folder import refuse_other_experiment
 from fewshot_uq.results.pieces import GROUP, Cell, Piece, first_stored_piece
 from fewshot_uq.results.provenance import PlannedCell, Provenance, Signature

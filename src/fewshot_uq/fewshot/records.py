@@ -14,8 +14,8 @@ from fewshot_uq.fewshot.features import FeatureSource
 from fewshot_uq.fewshot.inputs import Inputs
 from fewshot_uq.fewshot.lineup import Lineup, NamedHead
 from fewshot_uq.methods.base import Needs
+from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.methods.registry import code_digest, revision_of
-from fewshot_uq.methods.trial import TriedHeads
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import (
     DataSets,

@@ -20,7 +20,7 @@ from fewshot_uq.fewshot.progress import Progress
 from fewshot_uq.fewshot.records import head_record
 from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined_by_batch
 from fewshot_uq.methods.base import Head
-from fewshot_uq.methods.trial import TriedHeads
+from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.metrics.catalogue import METRICS, own_score
 from fewshot_uq.results.pieces import Piece
 from fewshot_uq.results.provenance import Experiment, HeadRecord, OptionValues, Signature

@@ -52,6 +52,12 @@ class TaskBuilder:
             features = torch.cat([features, self.features], 1)
         return replace(self, features=features, learned=learned)
 
+    def with_random_rows(self, count: int) -> Self:
+        """In place of its own: `count` ordinary ones, and then as many very different ones."""
+        generator = torch.Generator().manual_seed(0)
+        usual = torch.rand(count, self.features.shape[1], generator=generator)
+        return replace(self, features=torch.cat([usual, 5 * usual**8 - 1]), base_mean=usual.mean(0))
+
     def on_device(self, numbers: np.ndarray | Tensor) -> Tensor:
         return torch.as_tensor(numbers, device=self.features.device)
 
@@ -104,6 +110,13 @@ class ImageTaskBuilder(TaskBuilder):
 
     pixels: tuple[np.ndarray, ...]  # each data set's (n, S, S, 3). They stay on the host.
     backbone: Backbone
+
+    def with_random_rows(self, count: int) -> Self:
+        generator = torch.Generator().manual_seed(0)
+        coarse = torch.randint(256, (count, 4, 4, 3), generator=generator, dtype=torch.uint8)
+        cells = np.arange(self.backbone.image_size) * 4 // self.backbone.image_size
+        pixels = coarse.numpy()[:, cells][:, :, cells]
+        return replace(self, pixels=(pixels, pixels // 8))
 
     def take(self, rows: np.ndarray | Tensor) -> Tensor:
         """Row numbers (E, ...) -> normalised images (E, m, C, S, S)."""

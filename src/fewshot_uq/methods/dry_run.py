@@ -1,4 +1,4 @@
-"""Fitting a plug-in to a tiny task, which shows its faults and how it must be run."""
+"""A dry run: fitting a plug-in to a tiny task, which shows its faults and how it must be run."""
 
 import copy
 from collections.abc import Callable
@@ -9,24 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fewshot_uq.methods.base import Head, Learned, Prediction, Predictor, Task, unit_length
+from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, unit_length
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import is_built_in
-from fewshot_uq.methods.tasks import ImageTaskBuilder, TaskBuilder
+from fewshot_uq.methods.tasks import TaskBuilder
 from fewshot_uq.runtime.errors import InputError, first_line, listed
 from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.solver import Solver
 
-_IMAGES, _COMPARED = 150, slice(40, 100)  # a trial's, and those whose answers are compared
+_IMAGES, _COMPARED = 150, slice(40, 100)  # a dry run's, and those whose answers are compared
 _REPEATS = 8  # to learn how far a random head's answers scatter
-
-Given = Learned | ImageTaskBuilder
-"""What a head has learned; for one that sees images, within its builder of tasks."""
 
 
 @dataclass(frozen=True)
 class TriedHead:
-    """A head, with what it declares or else a trial has shown of it."""
+    """A head, with what it declares or else a dry run has shown of it."""
 
     head: Head
     transductive: bool = False
@@ -45,7 +42,10 @@ class TriedHead:
         if not self.mixes_episodes:
             return self.head.fit_transformed(_copied(task, slice(None)))
         episodes = [slice(n, n + 1) for n in range(len(task.support))]
-        predictors = [self.head.fit_transformed(_copied(task, one)) for one in episodes]
+        predictors = []
+        for one in episodes:
+            own = replace(_copied(task, one), backbone=copy.deepcopy(task.backbone))
+            predictors.append(self.head.fit_transformed(own))
 
         def predict(query: Tensor) -> Prediction:
             pairs = zip(predictors, episodes, strict=True)
@@ -59,7 +59,7 @@ TriedHeads = dict[tuple[str, str], TriedHead]
 
 
 def _copied(task: Task, episodes: slice) -> Task:
-    """A plug-in may write into what the other heads read."""
+    """A plug-in may write into what the other heads read. A task's backbone is its own already."""
     outliers = None if task.outliers is None else task.outliers[episodes]
     text = None if task.text is None else task.text[episodes]
     validation = copy.deepcopy(task.validation)
@@ -67,7 +67,7 @@ def _copied(task: Task, episodes: slice) -> Task:
     part = replace(task, support=support, outliers=outliers, text=text, validation=validation)
     copies: Any = {key: x.clone() for key, x in vars(part).items() if isinstance(x, Tensor)}
     learned = {key: x.clone() for key, x in task.learned.items()}
-    return replace(part, **copies, learned=learned, backbone=copy.deepcopy(task.backbone))
+    return replace(part, **copies, learned=learned)
 
 
 def _check_prediction(prediction: Any, head: Head, name: str, shape: tuple[int, ...]) -> None:
@@ -91,27 +91,17 @@ def check_scores(prediction: Prediction, head: Head, name: str) -> None:
         )
 
 
-def _trial_tasks(head: Head, count: int, n_way: int, width: int, given: Given) -> TaskBuilder:
-    """Of `count` ordinary rows, and then as many very different ones."""
-    generator = torch.Generator().manual_seed(0)
-    solver = Solver(prefers_kernel=False)  # nothing is compiled for a trial
-    text = unit_length(torch.eye(n_way, width) + 0.1) if head.needs.text else None
-    if isinstance(given, ImageTaskBuilder):
-        coarse = torch.randint(256, (count, 4, 4, 3), generator=generator, dtype=torch.uint8)
-        cells = np.arange(given.backbone.image_size) * 4 // given.backbone.image_size
-        pixels = coarse.numpy()[:, cells][:, :, cells]
-        return replace(given, pixels=(pixels, pixels // 8), solver=solver, text=text)
-    usual = torch.rand(count, width, generator=generator)
-    features = torch.cat([usual, 5 * usual**8 - 1])
-    return TaskBuilder(features, solver, base_mean=usual.mean(0), text=text).for_head(head, given)
-
-
-def _trial(
-    head: Head, name: str, labels: np.ndarray, n_way: int, width: int, given: Given
+def _answering(
+    head: Head, name: str, labels: np.ndarray, n_way: int, blank: TaskBuilder
 ) -> Callable[..., list[Tensor]]:
     """A function that gives some answers of the first of two episodes, in varied company."""
     size = 2 * len(labels) + _IMAGES
-    tasks = _trial_tasks(head, 2 * size, n_way, width, given)
+    width = blank.features.shape[1]
+    tasks = replace(
+        blank.with_random_rows(2 * size),
+        solver=Solver(prefers_kernel=False),  # nothing is compiled for a dry run
+        text=unit_length(torch.eye(n_way, width) + 0.1) if head.needs.text else None,
+    ).for_head(head, blank.learned)
 
     def answers(other_images: bool = False, other_episode: bool = False) -> list[Tensor]:
         rows = np.arange(2 * size).reshape(2, size)
@@ -130,7 +120,7 @@ def _trial(
             raise
         except Exception as error:
             raise InputError(
-                f"The head '{name}' fails on a trial task: {first_line(error)}"
+                f"The head '{name}' fails in a dry run: {first_line(error)}"
             ) from error
         _check_prediction(prediction, head, name, (*images.shape, n_way))
         found = prediction.of_images(compared)
@@ -150,32 +140,18 @@ def _differ(first: list[Tensor], second: list[Tensor], *repeats: list[Tensor]) -
 
 
 def try_out(
-    head: Head,
-    name: str,
-    labels: np.ndarray,
-    width: int,
-    prepare: Callable[[], Given],
-    n_way: int | None = None,
+    head: Head, name: str, labels: np.ndarray, n_way: int, blank: Callable[[], TaskBuilder]
 ) -> TriedHead:
     """On support sets with these `labels` (M,), so that faults show now and not hours later.
 
-    `n_way` is needed where a class may have no image.
+    `blank` gives a builder with what the head has learned. Its rows are not used.
     """
-    n_way = n_way or int(labels.max()) + 1
     head.check_ways(n_way)
     declared = TriedHead(head, head.transductive)
-    if not (declared.fits_with_own_code or head.needs_images):
-        return declared
-    given = prepare()
-    if head.needs_images and not isinstance(given, ImageTaskBuilder):
-        raise InputError(
-            f"The head '{name}' adapts the backbone, which only a benchmark run lets it do. "
-            "Choose a head on frozen features."
-        )
     # A built-in head is tried only where the backbone has not been, for its use of the batch.
     if not (declared.fits_with_own_code or head.sets_statistics):
         return declared
-    answers = _trial(head, name, labels, n_way, width, given)
+    answers = _answering(head, name, labels, n_way, blank())
     with seeded_alone():
         first = answers()
         is_random = _differ(first, answers())
