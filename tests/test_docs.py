@@ -21,7 +21,7 @@ from fewshot_uq.config.files import list_configs
 from fewshot_uq.config.networks import NetworkConfig
 from fewshot_uq.config.pretraining import PretrainConfig
 from fewshot_uq.config.shift import CORRUPTIONS
-from fewshot_uq.data.named import NAMED_SETS
+from fewshot_uq.data.catalogue import NAMED_SETS
 from fewshot_uq.metrics.catalogue import METRICS
 
 ROOT = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ from tabulate import tabulate
 from fewshot_uq.cli.outlines import Outline, outline, step_outlines
 from fewshot_uq.config.files import list_configs
 from fewshot_uq.config.source import HELD_OUT
-from fewshot_uq.data.named import NAMED_SETS
+from fewshot_uq.data.catalogue import NAMED_SETS
 from fewshot_uq.data.readers.registry import FORMS
 from fewshot_uq.methods.catalogue import METHODS, list_heads
 

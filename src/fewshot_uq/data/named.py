@@ -1,11 +1,11 @@
-"""Data sets that are known by name."""
+"""Reading the data sets that are known by name."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from fewshot_uq.config.source import TORCHVISION_PREFIX
+from fewshot_uq.data.catalogue import NAMED_SETS, catalogue_name
 from fewshot_uq.data.download import Remote, fetch
 from fewshot_uq.data.from_torchvision import from_torchvision
 from fewshot_uq.data.images import array_pool
@@ -24,12 +24,6 @@ from fewshot_uq.runtime.files import file_digest
 
 CUB_MD5 = "97eceeb196236b17998738112f37df78"
 MINI_IMAGENET_CLASS_SIZE = 600
-
-
-class NamedSet(NamedTuple):
-    title: str  # in tables and legends
-    about: str
-    read: Callable[[str, Path | None], Pool]  # (split, the user's data folder)
 
 
 def _cub_fault(path: Path) -> str | None:
@@ -108,40 +102,19 @@ def _tiered_imagenet(split: str, root: Path | None) -> Pool:
     return _of_split(file_pool(files, "ImageNet's class folders", folder), "tiered-imagenet", split)
 
 
-def _of_torchvision(title: str) -> NamedSet:
-    name = title.replace("-", "")
-    return NamedSet(title, f"{TORCHVISION_PREFIX}{name}", partial(from_torchvision, name))
-
-
-NAMED_SETS = {
-    "mini-imagenet": NamedSet(
-        "mini-ImageNet", "100 ImageNet classes at 84 px (downloaded)", _mini_imagenet
-    ),
-    "cub": NamedSet("CUB", "CUB-200-2011, 200 bird species (downloaded, 1.1 GB)", _cub),
-    "tiered-imagenet": NamedSet(
-        "tiered-ImageNet", "608 ImageNet classes, from your own copy", _tiered_imagenet
-    ),
-    "cifar-fs": NamedSet(
-        "CIFAR-FS", "CIFAR-100, split at random", partial(_from_cifar_100, "cifar-fs")
-    ),
-    "fc100": NamedSet("FC100", "CIFAR-100, split by superclass", partial(_from_cifar_100, "fc100")),
-    "digits": NamedSet("Digits", "scikit-learn's 1,797 digits at 8 px (no download)", _digits),
-    "mnist": _of_torchvision("MNIST"),
-    "fashion-mnist": _of_torchvision("Fashion-MNIST"),
-    "kmnist": _of_torchvision("KMNIST"),
-    "omniglot": _of_torchvision("Omniglot"),
-    "cifar10": _of_torchvision("CIFAR-10"),
-    "cifar100": _of_torchvision("CIFAR-100"),
-    "svhn": _of_torchvision("SVHN"),
+_READERS = {  # the others of the catalogue are torchvision's
+    "mini-imagenet": _mini_imagenet,
+    "cub": _cub,
+    "tiered-imagenet": _tiered_imagenet,
+    "cifar-fs": partial(_from_cifar_100, "cifar-fs"),
+    "fc100": partial(_from_cifar_100, "fc100"),
+    "digits": _digits,
 }
 
 
-def named_set(name: str) -> NamedSet | None:
-    letters = name.casefold().replace("-", "").replace("_", "")
-    return next((x for key, x in NAMED_SETS.items() if key.replace("-", "") == letters), None)
-
-
 def named_reader(name: str) -> Callable[[str, Path | None], Pool] | None:
+    """It takes a split and the user's data folder."""
     if name.startswith(TORCHVISION_PREFIX):
         return partial(from_torchvision, name.removeprefix(TORCHVISION_PREFIX))
-    return known.read if (known := named_set(name)) else None
+    key = catalogue_name(name)
+    return (_READERS.get(key) or named_reader(NAMED_SETS[key].about)) if key else None

@@ -10,7 +10,8 @@ import numpy as np
 from fewshot_uq.config.experiment import CommandConfig
 from fewshot_uq.config.source import FOLDER, HELD_OUT, NO_COLUMN, Source
 from fewshot_uq.data import published
-from fewshot_uq.data.named import NAMED_SETS, named_reader
+from fewshot_uq.data.catalogue import NAMED_SETS
+from fewshot_uq.data.named import named_reader
 from fewshot_uq.data.objects import is_taskset, object_pool
 from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.readers.base import Place

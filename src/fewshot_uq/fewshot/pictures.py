@@ -12,7 +12,7 @@ from fewshot_uq.data.data_set import DataSet
 from fewshot_uq.data.images import decode
 from fewshot_uq.data.splits import readable_name
 from fewshot_uq.fewshot.inputs import Inputs
-from fewshot_uq.results.pieces import GROUP, missing_episodes, read_cell
+from fewshot_uq.results.pieces import GROUP, missing_episodes
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.results.samples import PICTURES_NAME, Picture, Pictures, Sample, sound_sample
 
@@ -73,5 +73,5 @@ def store_pictures(folder: Path, provenance: Provenance, inputs: Inputs) -> None
         first = min(count, GROUP)
         if path.exists() or missing_episodes([folder], cell, first).any():
             continue
-        if sample := sound_sample(provenance, cell, read_cell([folder], cell, first).sample):
+        if sample := sound_sample([folder], provenance, cell, first):
             _first_episode(sample, inputs, picture).write(path)

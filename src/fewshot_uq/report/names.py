@@ -10,7 +10,7 @@ from fewshot_uq.config.options import split_at_commas
 from fewshot_uq.config.shift import CORRUPTIONS, SEVERITIES, Corruption
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.data.named import named_set
+from fewshot_uq.data.catalogue import NAMED_SETS, catalogue_name
 from fewshot_uq.methods.catalogue import METHODS
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import Provenance
@@ -104,8 +104,8 @@ def method_title(name: str, built_in: str | None) -> str:
 
 def data_title(name: str) -> str:
     stem, rest = _parts(name)
-    known = named_set(re.sub(r"(?i)^torchvision:|(?<=^cub)[-_]200[-_]2011$", "", stem))
-    return _joined(known.title, rest) if known else name
+    known = catalogue_name(re.sub(r"(?i)^torchvision:|(?<=^cub)[-_]200[-_]2011$", "", stem))
+    return _joined(NAMED_SETS[known].title, rest) if known else name
 
 
 def shift_title(name: str) -> str:

@@ -55,8 +55,13 @@ class Piece:
     counts: np.ndarray | None = None  # (any, 5): episode, kind, class, answer and images
 
     @property
+    def has_failed(self) -> np.ndarray:
+        """(episodes,) bool."""
+        return np.isnan(self.values[:, self.columns.index(Column("accuracy"))])
+
+    @property
     def n_failed(self) -> int:
-        return int(np.isnan(self.values[:, self.columns.index(Column("accuracy"))]).sum())
+        return int(self.has_failed.sum())
 
     def count(self, metric: str, value: float) -> int | None:
         """The episodes in which a metric without a score has this value, if it was measured."""
@@ -72,12 +77,16 @@ class Piece:
     @classmethod
     def joined(cls, pieces: Sequence["Piece"]) -> "Piece":
         episodes = range(pieces[0].episodes.start, pieces[-1].episodes.stop)
-        values, samples = [p.values for p in pieces], [p.sample for p in pieces if p.sample]
-        sample = {key: np.concatenate([s[key] for s in samples]) for key in pieces[0].sample}
+        values = np.concatenate([piece.values for piece in pieces])
+        sample = _joined_samples([piece.sample for piece in pieces])
         engines = {name: why for piece in pieces for name, why in piece.engines.items()}
         counted = [piece.counts for piece in pieces if piece.counts is not None]
         counts = np.concatenate(counted) if counted else None
-        return cls(episodes, pieces[0].columns, np.concatenate(values), sample, engines, counts)
+        return cls(episodes, pieces[0].columns, values, sample, engines, counts)
+
+
+def _joined_samples(samples: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {key: np.concatenate([x[key] for x in samples if x]) for key in samples[0]}
 
 
 def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
@@ -90,12 +99,15 @@ def write_piece(folder: Path, cell: Cell, piece: Piece) -> None:
         np.savez(file, allow_pickle=False, **arrays)
 
 
-def _read_piece(path: Path, episodes: range) -> Piece:
+def _read_piece(path: Path, episodes: range, whole: bool = False) -> Piece:
+    """Only a `whole` one has its sample and counts, which take most of the time."""
     try:
         with np.load(path, allow_pickle=False) as file:
             columns = [Column(*column) for column in json.loads(str(file["columns"]))]
-            sample = {k.removeprefix(_SAMPLE): file[k] for k in file if k.startswith(_SAMPLE)}
-            piece = Piece(episodes, columns, file["values"], sample, counts=file.get("counts"))
+            piece = Piece(episodes, columns, file["values"])
+            if whole:
+                sample = {k.removeprefix(_SAMPLE): file[k] for k in file if k.startswith(_SAMPLE)}
+                piece = replace(piece, sample=sample, counts=file.get("counts"))
         if piece.values.shape != (len(episodes), len(columns)):
             raise ValueError("its size does not match its name")
     except Exception as error:
@@ -111,7 +123,7 @@ def _stored_files(folder: Path, cell: Cell) -> Iterator[tuple[Path, range]]:
             yield path, range(int(match[1]), int(match[2]))
 
 
-def usable_pieces(
+def _usable_pieces(
     folders: Sequence[Path], cell: Cell, count: int
 ) -> list[tuple[Path, range, range]]:
     """Each stored file, its episodes, and those of them that serve a run of `count` episodes."""
@@ -135,19 +147,20 @@ def first_stored_piece(folder: Path, cell: Cell, most: int) -> Piece | None:
 def missing_episodes(folders: Sequence[Path], cell: Cell, count: int) -> np.ndarray:
     """(count,) bool."""
     is_missing = np.ones(count, bool)
-    for _, _, usable in usable_pieces(folders, cell, count):
+    for _, _, usable in _usable_pieces(folders, cell, count):
         is_missing[usable.start : usable.stop] = False
     return is_missing
 
 
 def _in_order(
-    folders: Sequence[Path], cell: Cell, count: int
+    folders: Sequence[Path], cell: Cell, count: int, whole: bool = False
 ) -> Iterator[tuple[Path, Piece, range]]:
     """The files that give the first `count` episodes once each, with those that each one adds."""
     reached = 0
-    for path, stored, usable in sorted(usable_pieces(folders, cell, count), key=lambda x: x[2][0]):
-        if usable.start <= reached < usable.stop:
-            yield path, _read_piece(path, stored), range(reached, usable.stop)
+    files = sorted(_usable_pieces(folders, cell, count), key=lambda file: file[2].start)
+    for path, stored, usable in files:
+        if reached in usable:
+            yield path, _read_piece(path, stored, whole), range(reached, usable.stop)
             reached = usable.stop
     if reached < count:
         raise InputError(f"{folders[0]} lacks episodes of {cell}. Repeat the run's command.")
@@ -155,28 +168,35 @@ def _in_order(
 
 def read_counts(folders: Sequence[Path], cell: Cell, count: int) -> Iterator[np.ndarray]:
     """`Piece.counts` of the first `count` episodes, a file at a time, without failed fits."""
-    for path, piece, added in _in_order(folders, cell, count):
+    for path, piece, added in _in_order(folders, cell, count, whole=True):
         if piece.counts is None:
             raise InputError(
                 f"{path.parents[2]} was made before answers were counted by class. Get them by "
                 f"`fewshot-uq run {path.parents[2] / CONFIG_NAME}` with a new --out."
             )
-        is_sound = ~np.isnan(piece.values[:, piece.columns.index(Column("accuracy"))])
-        wanted = np.intersect1d(added, np.array(piece.episodes)[is_sound])
+        wanted = np.intersect1d(added, np.array(piece.episodes)[~piece.has_failed])
         yield piece.counts[np.isin(piece.counts[:, 0], wanted)].astype(np.int64)
+
+
+def read_sample(folders: Sequence[Path], cell: Cell, count: int) -> dict[str, np.ndarray]:
+    """`Piece.sample` of the first `count` episodes, as far as they have one."""
+    samples = []
+    for _, piece, added in _in_order(folders, cell, count, whole=True):
+        new = slice(added.start - piece.episodes.start, added.stop - piece.episodes.start)
+        samples.append({key: array[new] for key, array in piece.sample.items()})
+        if not piece.sample:
+            break
+    return _joined_samples(samples)
 
 
 def read_cell(folders: Sequence[Path], cell: Cell, count: int) -> Piece:
     """The first `count` episodes, all present. A metric is NaN in those stored without it."""
     by_column: dict[Column, np.ndarray] = defaultdict(lambda: np.full(count, np.nan))
-    samples = []
     for path, piece, added in _in_order(folders, cell, count):
         new = slice(added.start - piece.episodes.start, added.stop - piece.episodes.start)
         if not (set(piece.columns) <= by_column.keys() or by_column.keys() <= set(piece.columns)):
             raise InputError(f"{path} holds other metrics than its neighbours. Delete it; rerun.")
         for column, values in zip(piece.columns, piece.values.T, strict=True):
             by_column[column][added.start : added.stop] = values[new]
-        samples.append({key: array[new] for key, array in piece.sample.items()})
-    sample = {key: np.concatenate([s[key] for s in samples if s]) for key in samples[0]}
     values = np.stack(list(by_column.values()), 1)
-    return Piece(range(count), list(by_column), values, sample).pooled()
+    return Piece(range(count), list(by_column), values).pooled()

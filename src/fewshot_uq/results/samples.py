@@ -1,13 +1,15 @@
 """What a run keeps of each cell's first episodes: per-image scores, and some pictures."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from fewshot_uq.metrics.collapse import has_collapsed
-from fewshot_uq.results.pieces import Cell
+from fewshot_uq.results.pieces import Cell, read_sample
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.runtime.stored import Stored
 
@@ -86,10 +88,10 @@ class Sample:
 
 
 def sound_sample(
-    provenance: Provenance, cell: Cell, arrays: dict[str, np.ndarray]
+    folders: Sequence[Path], provenance: Provenance, cell: Cell, count: int
 ) -> Sample | None:
     """Without failed fits. None if no episode is left, or if the folder keeps no scores."""
-    if not arrays:
+    if not (arrays := read_sample(folders, cell, count)):
         return None
     is_sound = np.all([np.isfinite(x).reshape(len(x), -1).all(1) for x in arrays.values()], 0)
     kept = {key: x[is_sound] for key, x in arrays.items()}

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from fewshot_uq.config.report import Interval
@@ -33,7 +32,7 @@ def cell_rows(
     provenance: Provenance, cell: Cell, piece: Piece, interval: Interval | None = None
 ) -> Iterator[dict[str, Any]]:
     interval = interval or default_interval(provenance, cell, piece)
-    has_failed = np.isnan(piece.values[:, piece.columns.index(Column("accuracy"))])
+    has_failed = piece.has_failed
     setting = provenance.settings[cell.setting]
     lasts = setting.disjoint.ood_counts if setting.disjoint and interval == "disjoint" else {}
     for column, values in zip(piece.columns, piece.values.T, strict=True):

@@ -178,9 +178,8 @@ class CellEntry(Entry):
         return super().chance(column)
 
     def sample(self) -> Sample | None:
-        is_other = self.interval == "disjoint"  # those episodes keep no scores
-        piece = self.experiment.read(self.cell, self.n_episodes) if is_other else self.piece
-        return sound_sample(self.provenance, self.cell, piece.sample)
+        """Of the usual episodes: disjoint ones keep no scores."""
+        return sound_sample(self.experiment.folders, self.provenance, self.cell, self.n_episodes)
 
     @cached_property
     def collapsed_share(self) -> float:
