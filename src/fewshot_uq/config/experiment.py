@@ -30,11 +30,11 @@ def _readable(version: int) -> int:
     return CONFIG_FORMAT
 
 
-def source_paths(source: Source, root: Path | None) -> list[Path]:
+def source_paths(source: Source, root: Path | None, may_be_output: bool = False) -> list[Path]:
     """Where it may lie. A results folder that only shares a data set's name is not it."""
     given = Path(source.source).expanduser()
     places = [given, root / given] if root else [given]
-    return [place for place in places if not is_only_output(place)]
+    return [place for place in places if may_be_output or not is_only_output(place)]
 
 
 class CommandConfig(Options):

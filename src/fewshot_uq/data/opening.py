@@ -7,10 +7,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fewshot_uq.config.experiment import CommandConfig
+from fewshot_uq.config.experiment import CommandConfig, source_paths
 from fewshot_uq.config.source import FOLDER, HELD_OUT, NO_COLUMN, Source
 from fewshot_uq.data import published
 from fewshot_uq.data.catalogue import NAMED_SETS
+from fewshot_uq.data.masks import without_masks
 from fewshot_uq.data.named import named_reader
 from fewshot_uq.data.objects import is_taskset, object_pool
 from fewshot_uq.data.pool import Pool
@@ -18,7 +19,6 @@ from fewshot_uq.data.readers.base import Place
 from fewshot_uq.data.readers.registry import FORMS, own_split, read_place
 from fewshot_uq.data.splits import choose_classes, named_split
 from fewshot_uq.runtime.errors import InputError, did_you_mean, suggestion
-from fewshot_uq.runtime.outputs import is_only_output
 
 UNLABELLED = "-1"  # as in scikit-learn and OpenOOD
 Settings = TypeVar("Settings", bound=CommandConfig)
@@ -31,15 +31,13 @@ def _found(source: Source, root: Path | None) -> Source | None:
     if source.form and source.form not in FORMS:  # then the colon is a part of the name
         whole = f"{source.form}:{source.source}"
         source = source.model_copy(update={"source": whole, "form": None})
-    given = Path(source.source).expanduser()
-    places = [given, root / given] if root else [given]
-    if named_reader(source.source):  # `--out mnist` must not hide MNIST from the next command
-        places = [place for place in places if not is_only_output(place)]
+    is_a_name = named_reader(source.source) is not None  # `--out mnist` must not hide MNIST
+    places = source_paths(source, root, may_be_output=not is_a_name)
     found = itertools.chain(
         filter(Path.exists, places), published.published_copies(source.source, root)
     )
     path = next((place.absolute() for place in found), None)
-    is_torchvisions = path and (path / "raw").is_dir() and named_reader(source.source)
+    is_torchvisions = path and is_a_name and (path / "raw").is_dir()
     return source.model_copy(update={"source": str(path)}) if path and not is_torchvisions else None
 
 
@@ -62,11 +60,12 @@ def _open_to_choice(pool: Pool, source: Source) -> Pool:
 
 
 def _read(place: Place) -> Pool:
-    source, path, split = place.source, place.path, place.split
-    pool = read_place(place)
+    source = place.source
+    path = place.path
+    pool = without_masks(read_place(place))
     if not pool.has_images and path.is_file():
         pool = replace(pool, origin=published.with_published_origin(pool.origin, path))
-    if own_split(path) is not None and (not source.classes or own_split(path) == split):
+    if own_split(path) is not None and (not source.classes or own_split(path) == place.split):
         return replace(pool, split=pool.split or f"the classes in {path.name}")
     return _open_to_choice(pool, source)
 
@@ -119,7 +118,7 @@ def open_source(source: Source, root: Path | None = None, part: str | None = Non
     """
     split = named_split(source.classes) or part or ("test" if source.classes is None else "all")
     is_split_named = bool(source.classes or part or source.column("split"))
-    place = Place(Path(source.label), source, split, is_split_named, root and root.absolute())
+    place = Place(Path(source.label), source, split, is_split_named, root=root and root.absolute())
     if source.data is not None:
         pool = _open_to_choice(object_pool(source.data, place), source)
     elif found := _found(source, root):
