@@ -38,3 +38,10 @@ def test_a_dictionary_by_class_may_have_one_feature():
     pool = opened({"low": np.array([[0.5], [1.0]]), "high": np.array([[7.5], [8.0], [9.0]])})
     found = dict(zip(pool.items[:, 0].tolist(), pool.class_of_rows, strict=True))
     assert found == {0.5: "low", 1: "low", 7.5: "high", 8: "high", 9: "high"}
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int64, np.float32])
+def test_arrays_of_zeros_and_ones_are_black_and_white(dtype):
+    strokes = np.random.default_rng(0).integers(2, size=(4, 8, 8))
+    pool = opened((strokes.astype(dtype), [0, 0, 1, 1]))
+    np.testing.assert_array_equal([x.fetch() for x in pool.items], 255 * strokes)

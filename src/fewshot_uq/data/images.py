@@ -215,6 +215,8 @@ def array_pool(images: Any, labels: Iterable[object], form: str, where: object) 
         raise InputError(f"{where}: the images in one array must have one size.") from error
     if images.ndim not in (3, 4) or not images.size or images.dtype.kind not in "uifb":
         raise InputError(f"{where}: an array of shape {images.shape} does not hold images.")
+    if images.dtype.kind in "ui" and (images.min(), images.max()) == (0, 1):  # black and white
+        images = images.astype(bool)
     white = white_level(images, where)
     as_pixels(images[0], white, where)
     stored = [
