@@ -152,6 +152,14 @@ def test_code_runs_only_when_the_caller_names_it(images, tmp_path):
         load_classifier(folder, **own)
 
 
+def test_a_folder_cannot_name_code_as_a_loss(saved, tmp_path):
+    (file := tmp_path / "mine.py").write_text(LOSS)
+    head = {"head": "finetune", "options": {"loss": f"{file}:mine"}}
+    edit(saved, lambda record: record.update(head=head))
+    with pytest.raises(InputError, match="No classifier has the head finetune"):
+        load_classifier(saved)
+
+
 def test_a_random_head_given_as_a_class(tmp_path):
     class Jittery(fewshot_uq.Head):
         confidence_score = ood_score = "max_prob"

@@ -149,6 +149,8 @@ def _head_spec(stored: HeadSpec, given: Any) -> HeadSpec:
             f"This classifier's head, {stored.head}, is your own. Name it again with --head, "
             "since loading runs no code that a folder names."
         )
+    if METHODS[stored.head].head.needs_images:  # none is ever saved, and its loss may name code
+        raise InputError(f"No classifier has the head {stored.head}. {ClassifierRecord.remedy}")
     return stored
 
 
