@@ -211,3 +211,22 @@ def test_a_head_given_as_an_object_keeps_its_options(splits):
     tuning = fewshot_uq.tune(**splits, heads=ProtoNet(squared=True), search={"scale": "0.1|9"})
     (facts,) = fewshot_uq.run(**splits, heads=tuning.heads).provenance["heads"].values()
     assert facts["options"]["squared"]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_two_plug_ins_of_one_name_get_trials_of_their_own(splits, tmp_path, is_stored):
+    def made_with(factor):
+        class Nearest(fewshot_uq.Head):
+            confidence_score = ood_score = "max_prob"
+            scale: float = 1.0
+
+            def fit(self, task):
+                means = factor * self.scale * task.class_means(task.support)
+                return lambda x: fewshot_uq.Prediction.from_probabilities((x @ means.mT).softmax(2))
+
+        return {"head": Nearest, "name": f"times {factor}"}
+
+    settings = splits | {"search": "scale=2", "out": tmp_path / "c.yaml" if is_stored else None}
+    nll = fewshot_uq.tune(**settings, heads=[made_with(1), made_with(2)]).trials.nll
+    assert nll[0] != nll[1] == pytest.approx(nll[2])
+    assert nll[3] != nll[1]

@@ -1,5 +1,6 @@
 """Fitting each head's steps on episodes of validation classes."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +10,7 @@ import torch
 from fewshot_uq.config.specs import StepSpec
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.fitting import Fitting, Purpose
-from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined_by_batch
+from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined
 from fewshot_uq.results.folder import record
 from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import PlannedCell, Provenance
@@ -46,8 +47,9 @@ def with_steps(
                 batches[cell] = Batch.whole(draw.calibration, [head], Purpose.CALIBRATION)
 
     stream = finished_pieces(fitting, batches.values(), workers)
-    for cell, pieces in zip(batches, joined_by_batch(stream), strict=True):
-        sample = pieces[cell.head].sample
+    by_batch = itertools.groupby(stream, lambda finished: finished.batch)
+    for cell, (_, pieces) in zip(batches, by_batch, strict=True):
+        sample = joined(pieces)[cell.head].sample
         probabilities, labels = (torch.from_numpy(sample[x]) for x in ("probabilities", "labels"))
         if provenance.data.test:
             # The draws share their queries, so it is the images that are exchangeable.

@@ -10,7 +10,7 @@ import torch
 from fewshot_uq.fewshot.calibration import stored_steps
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.fitting import Fitting, Purpose
-from fewshot_uq.fewshot.stream import PIECE, Batch, finished_pieces, joined_by_batch
+from fewshot_uq.fewshot.stream import PIECE, Batch, finished_pieces
 from fewshot_uq.methods.adaptation import AdaptingHead
 from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.methods.evidential import EvidentialHead
@@ -92,10 +92,11 @@ class Plugins:
             return Signature(kind="code", digest=code_digest(head) or "")
         count = min(episodes.count, _SIGNED_EPISODES) if episodes.given else _SIGNED_EPISODES
         batch = Batch.whole(replace(episodes, count=count), [label], Purpose.SIGNATURE)
-        (pieces,) = joined_by_batch(
-            finished_pieces(self.fitting_on(backbone), [batch], self.workers)
-        )
-        return _of_answers(pieces[label])
+        return _of_answers(self._fitted(self.fitting_on(backbone), batch))
+
+    def _fitted(self, fitting: Fitting, batch: Batch) -> Piece:
+        """Of a batch with one head."""
+        return Piece.joined([x.piece for x in finished_pieces(fitting, [batch], self.workers)])
 
     def _gives_what_is_stored(
         self, planned: PlannedCell, folder: Path, episodes: EpisodeSet, steps: Sequence[Step]
@@ -116,8 +117,7 @@ class Plugins:
         fitting = replace(
             self.fitting_on(planned.backbone), steps={key: stored_steps(planned, steps)}
         )
-        (pieces,) = joined_by_batch(finished_pieces(fitting, [batch], self.workers))
-        return _are_alike(old, pieces[planned.head])
+        return _are_alike(old, self._fitted(fitting, batch))
 
     def sign(
         self, provenance: Provenance, folder: Path, draws: list[Draw], steps: Sequence[Step]

@@ -1,6 +1,7 @@
 """All fitting is one stream: batches of episodes go in, and finished pieces come out in order."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
@@ -149,11 +150,9 @@ def finished_pieces(
                 yield Finished(stretch.batch, head, Piece.joined([part[head] for part in parts]))
 
 
-def joined_by_batch(stream: Iterable[Finished]) -> Iterator[dict[str, Piece]]:
-    """For each batch in turn, each head's pieces as one."""
-    for batch, group in itertools.groupby(stream, lambda finished: finished.batch):
-        found = list(group)
-        yield {
-            head: Piece.joined([x.piece for x in found if x.head == head])
-            for head in batch.is_wanted
-        }
+def joined(stream: Iterable[Finished]) -> dict[str, Piece]:
+    """Of one batch: each head's pieces as one."""
+    by_head = defaultdict(list)
+    for _, head, piece in stream:
+        by_head[head].append(piece)
+    return {head: Piece.joined(pieces) for head, pieces in by_head.items()}

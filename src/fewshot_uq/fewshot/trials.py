@@ -1,36 +1,38 @@
 """What tuning has tried: measured once, and kept so that the search can go on later."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 from pydantic import BaseModel
 
+from fewshot_uq.config.fewshot import Config
 from fewshot_uq.config.options import call_text
 from fewshot_uq.config.specs import HeadSpec
-from fewshot_uq.fewshot.features import FeatureSource
-from fewshot_uq.fewshot.inputs import Inputs
+from fewshot_uq.fewshot.draws import draw_episodes
+from fewshot_uq.fewshot.episode_plan import wanted_settings
+from fewshot_uq.fewshot.features import FeatureSource, feature_sources
+from fewshot_uq.fewshot.inputs import open_inputs
 from fewshot_uq.fewshot.learning import Learner
-from fewshot_uq.fewshot.lineup import NamedHead, tried_heads
+from fewshot_uq.fewshot.lineup import NamedHead, line_up, tried_heads
 from fewshot_uq.fewshot.plugins import Plugins
 from fewshot_uq.fewshot.progress import Progress
-from fewshot_uq.fewshot.records import head_record
-from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined_by_batch
+from fewshot_uq.fewshot.records import experiment_record, head_record
+from fewshot_uq.fewshot.stream import Batch, finished_pieces, joined
 from fewshot_uq.methods.base import Head
 from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.metrics.catalogue import METRICS, own_score
 from fewshot_uq.results.pieces import Piece
 from fewshot_uq.results.provenance import Experiment, HeadRecord, OptionValues, Signature
-from fewshot_uq.runtime.executors import Workers
+from fewshot_uq.runtime.executors import Executor, Workers
 from fewshot_uq.runtime.files import text_digest
 from fewshot_uq.runtime.probes import are_same_outlines
 from fewshot_uq.runtime.stored import Stored
 from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.solvers.solver import Solver
-from fewshot_uq.steps import Step
+from fewshot_uq.steps import build_steps
 
 TRIALS_NAME = "trials.json"
 
@@ -47,11 +49,13 @@ class Trial(BaseModel):
     means: dict[str, float] = {}  # in percent, by the head's own scores, where they are defined
     n_failed: int = 0
 
-    def is_of_the_same_code(self, other: "Trial") -> bool:
+    def serves_for(self, other: "Trial", metrics: list[str]) -> bool:
+        """Whether it is of the same code, and has these metrics."""
+        has_metrics = self.n_failed > 0 or self.means.keys() >= set(metrics)
         is_same_head = (
-            self.signature.matches(other.signature) if self.signature else not other.signature
+            other.signature.matches(self.signature) if other.signature else not self.signature
         )
-        return is_same_head and are_same_outlines(self.probe, other.probe)
+        return has_metrics and is_same_head and are_same_outlines(other.probe, self.probe)
 
 
 class Trials(Stored):
@@ -84,34 +88,35 @@ def _digest(
     return text_digest(json.dumps(parts, sort_keys=True))
 
 
-@dataclass(kw_only=True)
 class Validator:
     """Measures candidates on validation episodes. With a folder, each trial is stored at once."""
 
-    experiment: Experiment
-    inputs: Inputs
-    sources: list[FeatureSource]
-    learner: Learner
-    solver: Solver
-    steps: Sequence[Step]
-    workers: Workers
-    folder: Path | None
-    n_reused: int = 0
-    _seen: set[str] = field(default_factory=set)
-    _progress: Progress = field(default_factory=Progress)
-
-    @cached_property
-    def _trials(self) -> Trials:
-        return (self.folder and Trials.read(self.folder / TRIALS_NAME)) or Trials()
+    def __init__(self, config: Config, folder: Path | None) -> None:
+        """`config` names validation classes where a run's names those of the test."""
+        executor = Executor()
+        self.workers = workers = Workers(executor, executor.device(config.device))
+        lineup = line_up(config.heads, wanted_settings(config), config.protocol)
+        self.steps = build_steps(config.steps)
+        self.inputs = inputs = open_inputs(config, lineup.needs)
+        draws = draw_episodes(config, inputs)
+        self.episode_sets = [draw.test for draw in draws]
+        self.sources = {source.label: source for source in feature_sources(inputs, config)}
+        self.solver = solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
+        features_on = cache(lambda x: self.sources[x].features(inputs, config, solver, workers))
+        self.learner = Learner(features_on, config.seed)
+        self.experiment = experiment_record(config, inputs, draws, self.steps, workers.device)
+        self.folder = folder
+        self.n_reused = 0
+        self._stored = (folder and Trials.read(folder / TRIALS_NAME)) or Trials()
+        self._seen: dict[tuple[str, ...], Trial] = {}
+        self._progress = Progress()
 
     def _fit(self, heads: TriedHeads, backbone: str, episodes: EpisodeSet) -> dict[str, Piece]:
         fitting = replace(
             self.learner.fitting(backbone, heads), steps=dict.fromkeys(heads, self.steps)
         )
         batch = Batch.whole(episodes, [name for name, _ in heads])
-        stream = self._progress.bars(finished_pieces(fitting, [batch], self.workers))
-        (pieces,) = joined_by_batch(stream)
-        return pieces
+        return joined(self._progress.bars(finished_pieces(fitting, [batch], self.workers)))
 
     def _signature(self, head: TriedHeads, backbone: str, episodes: EpisodeSet) -> Signature | None:
         """Only a trial that is stored needs one."""
@@ -129,47 +134,44 @@ class Validator:
         episodes: EpisodeSet,
         metrics: list[str],
     ) -> list[Trial]:
-        """A stored trial serves if it is of the same code, and has these metrics."""
-        known = self._trials.by_digest
         setting = episodes.setting
-        digests = []
+        trials = []
         new: dict[str, tuple[str, Trial]] = {}  # by digest: its name in the stream, and its record
         to_fit: TriedHeads = {}
         for spec in specs:
             head = NamedHead.of(spec.at(setting.n_way, setting.n_shot))
-            name = call_text(head.spec.head, head.spec.options)
-            tried = tried_heads({name: head}, [setting], [source], self.learner)
-            transductive = tried[name, setting.name].transductive
-            record = head_record(head, transductive, self.inputs, source)
-            digests.append(digest := _digest(self.experiment, record, source, episodes))
-            if digest in self._seen:
-                continue
-            self._seen.add(digest)
-            trial = Trial(
-                head=label,
-                options=head.options,
-                backbone=source.label,
-                setting=setting.name,
-                probe=source.record.probe or [],
-                signature=self._signature(tried, source.label, episodes),
-            )
-            old = known.get(digest)
-            if (
-                old
-                and trial.is_of_the_same_code(old)
-                and (old.n_failed or old.means.keys() >= set(metrics))
-            ):
-                self.n_reused += 1
-            else:
-                new[digest] = name, trial
-                to_fit |= tried
+            # With the label, since two plug-ins of one name have the same digests.
+            key = label, repr(head.options), source.label, setting.name
+            if key not in self._seen:
+                name = call_text(head.spec.head, head.spec.options)
+                tried = tried_heads({name: head}, [setting], [source], self.learner)
+                transductive = tried[name, setting.name].transductive
+                record = head_record(head, transductive, self.inputs, source)
+                digest = _digest(self.experiment, record, source, episodes)
+                trial = Trial(
+                    head=label,
+                    options=head.options,
+                    backbone=source.label,
+                    setting=setting.name,
+                    probe=source.record.probe or [],
+                    signature=self._signature(tried, source.label, episodes),
+                )
+                old = self._stored.by_digest.get(digest)
+                if old and old.serves_for(trial, metrics):
+                    trial = old
+                    self.n_reused += 1
+                else:
+                    new[digest] = name, trial
+                    to_fit |= tried
+                self._seen[key] = trial
+            trials.append(self._seen[key])
 
         if new:
             pieces = self._fit(to_fit, source.label, episodes)
-            for digest, (name, trial) in new.items():
+            for name, trial in new.values():
                 trial.means = _means(pieces[name], to_fit[name, setting.name].head)
                 trial.n_failed = pieces[name].n_failed
-                known[digest] = trial
             if self.folder:
-                self._trials.write(self.folder / TRIALS_NAME)
-        return [known[digest] for digest in digests]
+                self._stored.by_digest |= {digest: trial for digest, (_, trial) in new.items()}
+                self._stored.write(self.folder / TRIALS_NAME)
+        return trials

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,24 +11,14 @@ import numpy as np
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.data.opening import located
-from fewshot_uq.fewshot.draws import draw_episodes
-from fewshot_uq.fewshot.episode_plan import wanted_settings
-from fewshot_uq.fewshot.features import feature_sources
-from fewshot_uq.fewshot.inputs import open_inputs
-from fewshot_uq.fewshot.learning import Learner
-from fewshot_uq.fewshot.lineup import line_up
-from fewshot_uq.fewshot.records import experiment_record
 from fewshot_uq.fewshot.trials import Trial, Validator
 from fewshot_uq.fewshot.validation import tested_sources, validation_config
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import build_head, class_of, option_name, swept_options
 from fewshot_uq.metrics.catalogue import HEADLINE, METRICS, POOLED, check_metrics
 from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed, suggestion
-from fewshot_uq.runtime.executors import Executor, Workers
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.episode_set import EpisodeSet
-from fewshot_uq.solvers.solver import Solver
-from fewshot_uq.steps import build_steps
 
 _ROUNDS = 3
 _MOST_COLLAPSED = 1  # percent, as in tables
@@ -102,7 +91,7 @@ class _Search:
         """Averaged over backbones and settings."""
         by_place = [
             self.validator.measure(self.label, specs, source, episodes, self.metrics)
-            for source in self.validator.sources
+            for source in self.validator.sources.values()
             for episodes in self.episode_sets
         ]
         by_spec = list(map(list, zip(*by_place, strict=True)))
@@ -163,58 +152,25 @@ def _distinct(specs: list[HeadSpec], tunables: list[_Tunable]) -> list[HeadSpec]
 
 
 def _tuned(
-    validator: Validator,
-    sets: list[EpisodeSet],
-    tunable: _Tunable,
-    label: str,
-    metrics: list[str],
-    per_setting: bool,
+    validator: Validator, tunable: _Tunable, label: str, metrics: list[str], per_setting: bool
 ) -> tuple[HeadSpec, list[_Search]]:
     start, space, _ = tunable
     if not space:
         return start, []
     if not per_setting:
         start = start.without(space).with_options(start.options)  # one value for all settings
-        search = _Search(validator, label, start, space, sets, metrics)
+        search = _Search(validator, label, start, space, validator.episode_sets, metrics)
         return start.with_options(search.best()), [search]
     own = dict(start.per_setting or {})
     searches = []
-    for episodes in sets:
+    for episodes in validator.episode_sets:
         key = episodes.setting.name
         there = start.at(*episodes.setting[:2])
-        searches.append(search := _Search(validator, label, there, space, [episodes], metrics))
+        search = _Search(validator, label, there, space, [episodes], metrics)
         search.best()
+        searches.append(search)
         own[key] = own.get(key, {}) | {k: x for k, x in search.chosen.items() if x is not None}
     return start.model_copy(update={"per_setting": {k: x for k, x in own.items() if x}}), searches
-
-
-def _validator(config: Config, folder: Path | None) -> tuple[Validator, list[EpisodeSet]]:
-    """The first steps of a run, for a config of validation classes."""
-    workers = Workers(executor := Executor(), executor.device(config.device))
-    lineup = line_up(config.heads, wanted_settings(config), config.protocol)
-    steps = build_steps(config.steps)
-    try:
-        inputs = open_inputs(config, lineup.needs)
-    except MissingSplitError as error:
-        raise InputError(
-            f"{error.fact} Tuning needs classes of its own: name them with --val-id, --val-ood "
-            "and, for Prior Networks, --outliers."
-        ) from error
-    draws = draw_episodes(config, inputs)
-    sources = {source.label: source for source in feature_sources(inputs, config)}
-    solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
-    features_on = cache(lambda label: sources[label].features(inputs, config, solver, workers))
-    validator = Validator(
-        experiment=experiment_record(config, inputs, draws, steps, workers.device),
-        inputs=inputs,
-        sources=list(sources.values()),
-        learner=Learner(features_on, config.seed),
-        solver=solver,
-        steps=steps,
-        workers=workers,
-        folder=folder,
-    )
-    return validator, [draw.test for draw in draws]
 
 
 def search_options(
@@ -236,7 +192,13 @@ def search_options(
     heads = _distinct([tunable.start for tunable in tunables], tunables)
     needs_outliers = any(build_head(spec).needs_outliers for spec in heads)
     validation = validation_config(config, named | {"heads": heads}, needs_outliers)
-    validator, sets = _validator(validation, folder)
+    try:
+        validator = Validator(validation, folder)
+    except MissingSplitError as error:
+        raise InputError(
+            f"{error.fact} Tuning needs classes of its own: name them with --val-id, --val-ood "
+            "and, for Prior Networks, --outliers."
+        ) from error
     has_ood = bool(validator.inputs.ood)
     metrics = metrics or [x for x in HEADLINE if has_ood or not METRICS[x].is_ood]
     if not has_ood and (lacking := [x for x in metrics if METRICS[x].is_ood]):
@@ -244,16 +206,15 @@ def search_options(
     tested = tested_sources(config, validator.inputs, named)
     stems = _distinct([tunable.start.without(tunable.space) for tunable in tunables], tunables)
     found = [
-        _tuned(validator, sets, tunable, stem.label, metrics, per_setting)
+        _tuned(validator, tunable, stem.label, metrics, per_setting)
         for tunable, stem in zip(tunables, stems, strict=True)
     ]
     rows = [row for _, searches in found for search in searches for row in search.rows()]
     if validator.n_reused:
         log.info("%s stored trial(s) were used again.", f"{validator.n_reused:,}")
     data = listed(data.label for data in validator.inputs.distinct)
-    about = (
-        f"Tuned for {listed(metrics)} on {data}, {max(x.count for x in sets)} episodes a setting."
-    )
+    count = max(episodes.count for episodes in validator.episode_sets)
+    about = f"Tuned for {listed(metrics)} on {data}, {count} episodes a setting."
     best = tuple(_distinct([spec for spec, _ in found], tunables))
     tuned = located(config.model_copy(update=tested | {"heads": best}))
     return Outcome(tuned, {"id", "ood"} - set(tested), about, metrics, rows)
