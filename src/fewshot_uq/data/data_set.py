@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -24,7 +24,6 @@ from fewshot_uq.runtime.progress import log
 # Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
 _IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
 COUNTER = re.compile(r"(?:c|cls|class|label|category|cluster)?[-_ ]?[0-9]+", re.IGNORECASE)
-Kind = TypeVar("Kind", bound="DataSet")
 
 
 def origin_of(source: Source, root: Path | None) -> str | None:
@@ -73,6 +72,11 @@ class DataSet:
     def groups(self) -> np.ndarray | None:
         """(n,) numbers from 0, or None if no two rows show one thing."""
         return group_numbers(self.pool)
+
+    @property
+    def group_of_rows(self) -> np.ndarray:
+        """As `groups`, but never None."""
+        return np.arange(len(self.pool.labels)) if self.groups is None else self.groups
 
     def take(self, rows: np.ndarray) -> Self:
         return replace(self, screened=self.screened.take(rows))
@@ -146,7 +150,7 @@ def unseen_part(data: DataSet, tested: DataSet, remedy: str) -> DataSet:
     return data.without(data.is_also_in(tested), f"that are also in {tested.label}")
 
 
-def ood_part(outside: Kind, inside: DataSet) -> Kind:
+def ood_part(outside: DataSet, inside: DataSet) -> DataSet:
     """Without in-distribution images, nor the classes that another source also happens to have."""
     names = shared_names(inside, outside)
     origin = inside.screened.origin

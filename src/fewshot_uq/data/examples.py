@@ -11,8 +11,9 @@ from PIL import Image
 from torch import Tensor
 
 from fewshot_uq.config.source import Source
+from fewshot_uq.data.images import stored_image
 from fewshot_uq.data.opening import open_source
-from fewshot_uq.data.pool import Pool, StoredImage, feature_pool, file_pool, natural_key
+from fewshot_uq.data.pool import Pool, StoredImage, feature_pool, image_pool, natural_key
 from fewshot_uq.data.readers.base import Tree, is_image, other_files
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.progress import log
@@ -31,14 +32,11 @@ def open_queries(text: str, root: Path | None = None) -> Pool:
     path = Path(text).expanduser()
     if path.is_dir() or (path.is_file() and is_image(path)):
         files = list(Tree().files(path)) if path.is_dir() else [path]
-        paths = list(filter(is_image, files))
-        pool = file_pool([(image, "") for image in paths], "images", path).noted(
-            *other_files(files)
-        )
+        paths = sorted(filter(is_image, files), key=lambda image: natural_key(str(image)))
+        images = [stored_image(image, "") for image in paths]
+        pool = image_pool(images, [""] * len(paths), "images", path).noted(*other_files(files))
         log.info("%s: %s %s.", path.name, f"{len(paths):,}", pool.form)
-        return pool.take(
-            np.array(sorted(range(len(paths)), key=lambda i: natural_key(pool.items[i].name)))
-        )
+        return pool
     if path.suffix.casefold() == ".npz" and path.is_file():
         with suppress(ValueError, BadZipFile), np.load(path) as file:
             if file.files == ["features"]:  # queries need no labels

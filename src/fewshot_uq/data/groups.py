@@ -170,7 +170,8 @@ def _is_declared_ungrouped(pool: Pool) -> bool:
 
 def find_groups(screened: Screened) -> np.ndarray | None:
     """The pool's own groups, joined with those that its names and duplicates show."""
-    pool, count = screened.pool, len(screened.identities)
+    pool = screened.pool
+    count = len(pool.labels)
     listed = [""] * count if pool.groups is None else pool.groups.tolist()
     linked: list[Keys] = [[name or None for name in listed]]
     if not _is_declared_ungrouped(pool) and (stems := file_stems(pool)):

@@ -59,7 +59,8 @@ def _mini_imagenet(split: str, root: Path | None) -> Pool:
         "test": ("test", MINI_IMAGENET_TEST),
     }
     pools = []
-    for word, classes in parts.values() if split == "all" else [parts[split]]:
+    wanted = list(parts.values()) if split == "all" else [parts[split]]
+    for word, classes in wanted:
         name = f"mini-imagenet-cache-{word}.pkl"
         address = f"https://zenodo.org/record/7978538/files/{name}"
         remote = Remote(name, (address,), partial(_mini_imagenet_fault, classes))

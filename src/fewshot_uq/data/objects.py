@@ -73,7 +73,8 @@ def dataset_pool(dataset: Any, where: str) -> Pool:
     if sample[0].ndim == 1:
         rows = [_as_array(dataset[index][0]) for index in range(len(dataset))]
         return feature_pool(rows, labels, "features in a torch data set", where)
-    white, lock = max(white_level(image, where) for image in sample), threading.Lock()
+    white = max(white_level(image, where) for image in sample)
+    lock = threading.Lock()
 
     def pixels(index: int) -> np.ndarray:
         with lock:  # data sets are written for worker processes, and need not be thread-safe

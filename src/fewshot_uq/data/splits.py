@@ -92,9 +92,8 @@ def listed_split(name: str) -> KnownSplit:
     """Of `cifar-fs`, `fc100` or `tiered-imagenet`."""
     parts = re.findall(r"\[(\w+)\]([^[]*)", (_LISTS / f"{name}.txt").read_text())
     sizes = {split: len(names.split()) for split, names in parts}
-    return KnownSplit(
-        *_CREDITS[name], sizes, {x: split for split, names in parts for x in names.split()}
-    )
+    split_of = {x: split for split, names in parts for x in names.split()}
+    return KnownSplit(*_CREDITS[name], sizes, split_of)
 
 
 def _known_split(classes: tuple[str, ...]) -> KnownSplit | None:

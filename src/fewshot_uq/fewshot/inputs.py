@@ -69,7 +69,7 @@ class Inputs:
             return None
         if (rows < 0).all():
             return None
-        groups = rows if inside.groups is None else inside.groups[rows]
+        groups = inside.group_of_rows[rows]
         return np.where(rows < 0, len(inside.pool.labels), groups)  # no support image's number
 
     @property
@@ -114,7 +114,7 @@ def _apart_from(data: DataSet, tested: DataSet) -> DataSet:
             f"{tested.label} overlaps {data.label}: {count:,} of its images are there too, or "
             "copies of them, or others of their group, such as a patient. Split the images anew."
         )
-    groups = np.arange(len(data.pool.labels)) if data.groups is None else data.groups
+    groups = data.group_of_rows
     is_shared = np.isin(groups, groups[copied[copied >= 0]])
     is_shared |= data.is_also_in(tested)
     return data.without(is_shared, f"that are also in {tested.label}")

@@ -38,10 +38,6 @@ def _with_the_classes_of(inside: DataSet, other: DataSet) -> DataSet:
     return other.take(np.flatnonzero(np.isin(other.pool.class_of_rows, inside.pool.classes)))
 
 
-def _groups(data: DataSet) -> np.ndarray:
-    return np.arange(len(data.pool.labels)) if data.groups is None else data.groups
-
-
 def _class_rows(inside: DataSet, other: DataSet) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     return zip(rows_of_each(inside.pool.labels), rows_of_each(other.pool.labels), strict=True)
 
@@ -52,7 +48,7 @@ def _nearest(inside: DataSet, other: DataSet) -> tuple[np.ndarray, np.ndarray]:
     If `other` is `inside`, a row's own group is passed over, as if the row were a new image.
     """
     ours, theirs = comparable_rows(inside.screened), comparable_rows(other.screened)
-    groups = _groups(inside)
+    groups = inside.group_of_rows
     nearest = np.empty(len(theirs), int)
     ratios = np.empty(len(theirs))
     for known, new in _class_rows(inside, other):
@@ -96,8 +92,9 @@ def _by_name(inside: DataSet, other: DataSet) -> np.ndarray:
 
 def _guessed_originals(inside: DataSet, other: DataSet) -> np.ndarray:
     """What names and order suggest holds unless the content says otherwise."""
-    groups = _groups(inside)
-    named, in_order = _by_name(inside, other), _by_position(inside, other)
+    groups = inside.group_of_rows
+    named = _by_name(inside, other)
+    in_order = _by_position(inside, other)
     seen = _by_content(inside, other)
     if not (is_clear := seen >= 0).any():
         times = other.pool.class_sizes / inside.pool.class_sizes
@@ -117,15 +114,20 @@ def _guessed_originals(inside: DataSet, other: DataSet) -> np.ndarray:
     )
 
 
-def _originals(inside: DataSet, other: DataSet) -> np.ndarray:
-    """Equal content and a shared group are certain, and overrule a guess."""
+def _known_originals(inside: DataSet, other: DataSet) -> np.ndarray:
+    """For rows of equal content, or of a shared group. Else -1."""
     same = rows_with(inside.screened.identities, other.screened.identities)
-    known = np.where(same >= 0, same, rows_of_same_group(inside.pool, other.pool))
+    return np.where(same >= 0, same, rows_of_same_group(inside.pool, other.pool))
+
+
+def _originals(inside: DataSet, other: DataSet) -> np.ndarray:
+    """What is known overrules a guess."""
+    known = _known_originals(inside, other)
     is_known = known >= 0
     guessed = (
         _by_position(inside, other)[0] if is_known.all() else _guessed_originals(inside, other)
     )
-    groups = _groups(inside)
+    groups = inside.group_of_rows
     is_overruled = is_known & ((guessed < 0) | (groups[guessed] != groups[known]))
     return np.where(is_overruled, known, guessed)
 
@@ -135,9 +137,8 @@ def copied_rows(inside: DataSet, other: DataSet) -> np.ndarray:
 
     Else -1. Unlike for a shift, nothing is guessed from names or order.
     """
-    same = rows_with(inside.screened.identities, other.screened.identities)
-    found = np.where(same >= 0, same, rows_of_same_group(inside.pool, other.pool))
-    groups = _groups(inside)
+    found = _known_originals(inside, other)
+    groups = inside.group_of_rows
     fewest = min(len(set(groups[rows])) for rows in rows_of_each(inside.pool.labels))
     if inside.pool.classes != other.pool.classes or fewest < 3:
         return found  # nothing shows how near a new image comes

@@ -14,9 +14,9 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from fewshot_uq.compiled.products import inner_products
-from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, ranks_in_class, widened
+from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
 from fewshot_uq.methods.density import embedded
-from fewshot_uq.methods.scaling import likeliest_factor
+from fewshot_uq.methods.scaling import left_out_of_folds, likeliest_factor
 
 _MEANS_WEIGHT = 2  # in the scatter, each class mean counts as this many images
 _CONTRAST = 0.5  # the most that the distance to the other classes offsets that to the nearest
@@ -79,11 +79,8 @@ class _Discriminant:
 
 def _held_out_scores(gram: Tensor, one_hot: Tensor, ridge: Tensor, folds: int) -> Tensor:
     """(E, M, N): each support image's, from a fit without it. Zero if it is alone in its class."""
-    ranks = ranks_in_class(one_hot)[:, None]
-    has_company = one_hot @ one_hot.sum(0)[:, None] > 1
     scores = torch.zeros_like(gram[..., : one_hot.shape[1]])
-    for fold in range(folds):
-        is_out = has_company & (ranks % folds == fold)
+    for is_out in left_out_of_folds(one_hot, folds)[..., None]:
         scores += is_out * _Discriminant.of(gram, one_hot * ~is_out, ridge).scores(gram)
     return scores
 
@@ -100,10 +97,12 @@ class DensityAuto(Head):
     budget: PositiveFloat = 40.0  # for each class, the evidence of an image of another class
 
     def fit(self, task: Task) -> Predictor:
-        support, one_hot = embedded(task.support, self.power), widened(task.one_hot)
+        support = embedded(task.support, self.power)
+        one_hot = widened(task.one_hot)
         gram = widened(inner_products(support, support))
         spread, jitter = _Likeness.of(gram, one_hot)
-        fit = _Discriminant.of(gram, one_hot, ridge := self.ridge * spread)
+        ridge = self.ridge * spread
+        fit = _Discriminant.of(gram, one_hot, ridge)
 
         scale = _GUESS / (spread**0.85 * jitter**0.6)  # all there is to go by at one shot
         if (folds := min(_FOLDS, -(-len(one_hot) // task.n_way))) > 1:

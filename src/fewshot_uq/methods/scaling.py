@@ -50,14 +50,21 @@ def likeliest_factor(logits: Tensor, one_hot: Tensor, prior_weight: float) -> Te
     return log_factor.exp()
 
 
+def has_company(one_hot: Tensor) -> Tensor:
+    """(M, N) -> (M,): whether each image's class has another, so that it can be left out."""
+    return one_hot @ one_hot.sum(0) > 1
+
+
+def left_out_of_folds(one_hot: Tensor, count: int) -> Tensor:
+    """(M, N) -> (count, M) bool. Each class's images are dealt to the folds in turn."""
+    folds = torch.arange(count, device=one_hot.device)[:, None]
+    return has_company(one_hot) & (ranks_in_class(one_hot) % count == folds)
+
+
 def _cross_validated(scorer: Scorer, support: Tensor, one_hot: Tensor, own: Tensor) -> Tensor:
     """Each support image's scores from a fit without it, or `own` if it is alone in its class."""
-    ranks = ranks_in_class(one_hot)
-    has_company = one_hot @ one_hot.sum(0) > 1
-    folds = min(_FOLDS, int(ranks.max()))
     scores = own.clone()
-    for fold in range(folds):
-        is_out = has_company & (ranks % folds == fold)
+    for is_out in left_out_of_folds(one_hot, min(_FOLDS, int(one_hot.sum(0).max()))):
         if is_out.any():
             left_out = scorer(support[:, ~is_out], one_hot[~is_out], support[:, is_out])
             scores[:, is_out] = widened(left_out)
@@ -80,8 +87,8 @@ def _fitted_scale(scorer: Scorer, support: Tensor, one_hot: Tensor) -> Tensor:
     noise = ((squares + (_USUAL_NOISE * lead) ** 2) / (size * (n_way - 2) + 1)).sqrt()
     guess = _GUESS / (noise * lead).clamp_min(_TINY).sqrt()
 
-    has_company = is_true @ is_true.sum(0) > 1
-    if not has_company.any():
+    is_tested = has_company(is_true)
+    if not is_tested.any():
         return guess
-    factor = likeliest_factor(guess * held_out[:, has_company], is_true[has_company], _GUESS_WEIGHT)
+    factor = likeliest_factor(guess * held_out[:, is_tested], is_true[is_tested], _GUESS_WEIGHT)
     return guess * factor * math.exp(_MISSING_SHOT * n_way / size)

@@ -15,6 +15,7 @@ from fewshot_uq.methods.base import (
     unit_length,
     widened,
 )
+from fewshot_uq.methods.scaling import has_company
 
 _HELD_OUT_IMAGES = 2000  # more would cost time, and not change the choice
 _AT_ONCE = 1024  # validation images
@@ -50,11 +51,9 @@ def _held_out(task: Task) -> Iterator[tuple[Task, Tensor, Tensor]]:
         for images, labels in zip(blocks, task.validation.labels.split(_AT_ONCE), strict=True):
             yield task, images, labels
         return
-    one_hot = task.one_hot
-    ranks = ranks_in_class(one_hot)
-    has_company = one_hot @ one_hot.sum(0) > 1
+    ranks = ranks_in_class(task.one_hot) * has_company(task.one_hot)
     for rank in range(1, min(int(ranks.max()), -(-_HELD_OUT_IMAGES // task.n_way)) + 1):
-        if (is_out := has_company & (ranks == rank)).any():
+        if (is_out := ranks == rank).any():
             rest = replace(task, support=task.support[:, ~is_out], labels=task.labels[~is_out])
             yield rest, task.support[:, is_out], task.labels[is_out]
 

@@ -1,7 +1,6 @@
 """All the episodes of one setting, produced a stretch at a time."""
 
 import hashlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -85,25 +84,47 @@ class EpisodeSet:
         support, query = given["support"], given["query"]
         classes = self.inside.labels[(support if support.size else query)[:, :, 0]]
         labels = given.get("query_labels")
-        stream = self.setting, self.seed, episodes
         if self.query_balance and labels is None:
             query, labels = imbalance.draw_queries(
-                self.inside, *stream, self.query_balance, classes, support
+                self.inside, self.setting, self.seed, episodes, self.query_balance, classes, support
             )
         ood = []
         for key, layout in zip(self.ood_keys, self.ood, strict=True):
             if key in given:
                 ood.append(given[key])
             else:
-                beside = self.inside, classes, support
-                ood.append(sampler.draw_ood(layout, *stream, self.n_ood, *beside))
-        outliers = sampler.draw_outliers(self.outliers, *stream) if self.outliers else None
+                ood.append(self._drawn_ood(layout, episodes, classes, support))
+        outliers = self._drawn_outliers(episodes)
         shifted = tuple(
             query if x is self.inside else self._stand_ins(x, episodes, classes, support, labels)
             for x in self.shifted
         )
         query = query.reshape(*support.shape[:2], -1)
         return Episodes(classes, support, query, tuple(ood), outliers, labels, shifted)
+
+    def _drawn_ood(
+        self, layout: Layout, episodes: range, classes: np.ndarray, support: np.ndarray
+    ) -> np.ndarray:
+        """(E, n_ood) beside `support` (E, N, K). Held-out images are not of `classes` (E, N)."""
+        is_held_out = layout is self.inside
+        key = self.seed, sampler.HELD_OUT if is_held_out else sampler.OOD, *self.setting
+        shape = sampler.ood_shape(layout, self.setting.n_way, self.n_ood)
+        rows = layout.draw(key, episodes, shape, excluded=classes if is_held_out else None)
+        if layout.groups is not None:
+            barred = self.inside.groups_in(support)
+            rows = sampler.redrawn(layout, (*key, sampler.GROUPED), episodes, rows, barred)
+        # Where there are too many, the last classes give up one image each.
+        order = np.arange(shape[0])[:, None] + shape[0] * np.arange(shape[1])
+        return rows[:, order < self.n_ood].copy()
+
+    def _drawn_outliers(self, episodes: range) -> np.ndarray | None:
+        """(E, N K): as many as the support set has."""
+        if self.outliers is None:
+            return None
+        key = self.seed, sampler.OUTLIERS, *self.setting
+        return self.outliers.draw(key, episodes, (1, self.setting.n_way * self.setting.n_shot))[
+            :, 0
+        ]
 
     def _stand_ins(
         self,
@@ -138,14 +159,11 @@ class EpisodeSet:
                         f"'{key}'. Let fewshot-uq draw the episodes, which keeps groups apart."
                     )
 
-    def _stretches(self) -> Iterator[Episodes]:
-        for start in range(0, self.count, 1000):
-            yield self.take(range(start, min(start + 1000, self.count)))
-
     def fingerprints(self) -> dict[str, Any]:
         """SHA-256 of each array as little-endian int32 in C order, cut to 16 digits."""
         digests = {key: hashlib.sha256() for key in ("support", "query", *self.ood_keys)}
-        for episodes in self._stretches():
+        for start in range(0, self.count, 1000):
+            episodes = self.take(range(self.count)[start : start + 1000])
             arrays = episodes.support, episodes.query, *episodes.ood
             for digest, rows in zip(digests.values(), arrays, strict=True):
                 digest.update(rows.astype("<i4").tobytes())

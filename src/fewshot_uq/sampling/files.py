@@ -59,9 +59,7 @@ def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
 def rows_text(layout: Layout, names: list[str]) -> str:
     """What each row number stands for, as CSV, for other code that replays the episodes."""
     text = io.StringIO()
-    rows = zip(
-        range(len(names)), (layout.classes[label] for label in layout.labels), names, strict=True
-    )
+    rows = zip(range(len(names)), np.array(layout.classes)[layout.labels], names, strict=True)
     csv.writer(text, lineterminator="\n").writerows([("row", "class", "image"), *rows])
     return text.getvalue()
 
@@ -102,17 +100,16 @@ def _check_meaning(path: Path, arrays: dict[str, np.ndarray], inside: Layout) ->
     is_sorted = (labels[:, 1:] >= labels[:, :-1]).all()
     if labels.shape[1:] != query.shape[1:] or (labels >= classes.shape[1]).any() or not is_sorted:
         raise InputError(f"{path}: 'query_labels' must label each query, in order from 0 to N - 1.")
+    has_stray_support = (inside.labels[support] != classes[..., None]).any((1, 2))
+    has_stray_query = (inside.labels[query] != np.take_along_axis(classes, labels, 1)).any(1)
     faults = {
-        "mixes classes under one label": (inside.labels[support] != classes[..., None]).any((1, 2))
-        | (inside.labels[query] != np.take_along_axis(classes, labels, 1)).any(1),
+        "mixes classes under one label": has_stray_support | has_stray_query,
         "has one class under two labels": _has_repeats(classes),
         "uses an image twice": _has_repeats(np.hstack([support.reshape(len(query), -1), query])),
     }
     if "held_out" in arrays:
-        held_out = inside.labels[arrays["held_out"]]
-        faults["holds out one of its own classes"] = (held_out[:, None] == classes[..., None]).any(
-            (1, 2)
-        )
+        is_own = inside.labels[arrays["held_out"]][:, None] == classes[..., None]
+        faults["holds out one of its own classes"] = is_own.any((1, 2))
     for fault, episodes in faults.items():
         if episodes.any():
             raise InputError(
@@ -177,10 +174,10 @@ def read_episodes(
         return replace(fixed, origin=f"file {content}")
     episodes = EpisodeSet(
         make_setting(n_way, n_shot, arrays["query"].shape[2]),
-        count or available,
-        seed,
-        inside,
-        ood,
+        count=count or available,
+        seed=seed,
+        inside=inside,
+        ood=ood,
         origin=f"file {content}",
         given=arrays,
         query_balance=header.get("query_balance"),

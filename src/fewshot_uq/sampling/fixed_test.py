@@ -52,14 +52,13 @@ class FixedTest(EpisodeSet):
             numbers = np.array([self.inside.classes.index(name) for name in layout.classes])
             return in_each(numbers.repeat(layout.sizes))
 
-        stream = self.setting, self.seed, episodes
         return Episodes(
             classes=in_each(np.arange(self.setting.n_way)),
             support=self.given["support"][episodes.start : episodes.stop].astype(np.int64),
             query=in_each(self.test.rows_by_class)[:, None],
             labels=labels(self.test),
             ood=tuple(in_each(layout.rows_by_class) for layout in self.ood),
-            outliers=sampler.draw_outliers(self.outliers, *stream) if self.outliers else None,
+            outliers=self._drawn_outliers(episodes),
             shifted=tuple(in_each(layout.rows_by_class) for layout in self.shifted),
             shifted_labels=tuple(map(labels, self.shifted)),
         )

@@ -106,7 +106,8 @@ def from_taskset(
     `positions` gives, for each row of the pool, its index in the Taskset's data set.
     """
     transforms = taskset.task_transforms
-    for transform in [transforms] if callable(transforms) else transforms:
+    transforms = [transforms] if callable(transforms) else transforms
+    for transform in transforms:
         if _INDEX_TRANSFORMS.isdisjoint(kind.__name__ for kind in type(transform).__mro__):
             raise InputError(
                 f"The Taskset's {type(transform).__name__} may change images, but features are "
@@ -126,10 +127,10 @@ def from_taskset(
     rows = np.stack(arrays)
     episodes = EpisodeSet(
         make_setting(n_way, n_shot, size - n_shot),
-        count,
-        seed,
-        inside,
-        ood,
+        count=count,
+        seed=seed,
+        inside=inside,
+        ood=ood,
         origin=f"learn2learn Taskset {text_digest(rows.tobytes())}",
         given=_support_and_query(rows, n_shot),
     )

@@ -176,11 +176,11 @@ def by_group(
     classes = layout.labels[rows[:, :, 0]]
     support = layout.draw_support((seed, GROUPED, *setting), episodes, classes, setting)
     key = seed, QUERIES, *setting
-    query = _redrawn(layout, key, episodes, rows[:, :, setting.n_shot :], layout.groups_in(support))
+    query = redrawn(layout, key, episodes, rows[:, :, setting.n_shot :], layout.groups_in(support))
     return np.concatenate([support, query], 2)
 
 
-def _redrawn(
+def redrawn(
     layout: Layout, key: tuple[int, ...], episodes: range, rows: np.ndarray, barred: np.ndarray
 ) -> np.ndarray:
     """As many rows (E, classes, images) of the same classes, of no group in `barred` (E, any)."""
@@ -192,35 +192,3 @@ def _redrawn(
 def ood_shape(layout: Layout, n_way: int, count: int) -> tuple[int, int]:
     """N classes that hold `count` images, or all from a set that is not divided into classes."""
     return (1, count) if len(layout.classes) == 1 else (n_way, -(-count // n_way))
-
-
-def _trimmed(drawn: np.ndarray, count: int) -> np.ndarray:
-    """(E, classes, images) -> (E, count). The last classes give up one image each."""
-    _, classes, images = drawn.shape
-    return drawn[:, np.arange(classes)[:, None] + classes * np.arange(images) < count].copy()
-
-
-def draw_ood(
-    layout: Layout,
-    setting: Setting,
-    seed: int,
-    episodes: range,
-    count: int,
-    inside: Layout,
-    classes: np.ndarray,
-    support: np.ndarray,
-) -> np.ndarray:
-    """(E, count) beside `support` (E, N, K). From `inside` itself, they are not of `classes`."""
-    is_held_out = layout is inside
-    key = seed, HELD_OUT if is_held_out else OOD, *setting
-    excluded = classes if is_held_out else None
-    rows = layout.draw(key, episodes, ood_shape(layout, setting.n_way, count), excluded)
-    if layout.groups is not None:
-        rows = _redrawn(layout, (*key, GROUPED), episodes, rows, inside.groups_in(support))
-    return _trimmed(rows, count)
-
-
-def draw_outliers(layout: Layout, setting: Setting, seed: int, episodes: range) -> np.ndarray:
-    """(E, N K): as many as the support set has, from a layout with a single class."""
-    shape = 1, setting.n_way * setting.n_shot
-    return layout.draw((seed, OUTLIERS, *setting), episodes, shape)[:, 0]

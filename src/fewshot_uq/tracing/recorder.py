@@ -46,7 +46,8 @@ class _Recording:
     tensors: Tensors
 
     def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, name = kwargs or {}, operator.overloadpacket.__name__
+        kwargs = kwargs or {}
+        name = operator.overloadpacket.__name__
         if torch.Tag.nondeterministic_seeded in operator.tags:
             raise Untraceable("is random")
         is_constant = not any(x in self.tensors for x in _tensors_in([*args, *kwargs.values()]))
@@ -56,7 +57,8 @@ class _Recording:
                 self.tensors.note_whole(result)
             return result
 
-        writes, name = name.endswith("_"), name.removesuffix("_")
+        writes = name.endswith("_")
+        name = name.removesuffix("_")
         if name in _SYNONYMS and args[0].dtype == torch.bool:
             name = _SYNONYMS[name]
         if name not in ELEMENTWISE and name not in SHAPED:

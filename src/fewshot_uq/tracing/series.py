@@ -63,7 +63,8 @@ class _Series:
     """Each public method stands for the primitive of its name."""
 
     def __init__(self, bits: int) -> None:
-        self._float, self._is_double = np.finfo(f"float{bits}"), bits == 64
+        self._float = np.finfo(f"float{bits}")
+        self._is_double = bits == 64
         self._smallest = float(self._float.smallest_normal)
         self._lowest_exponent = math.ceil(math.log(self._smallest))
 
@@ -119,7 +120,8 @@ class _Series:
 
 def spelled_out(formula: Formula, bits: int) -> Formula:
     """In nothing but arithmetic, comparisons, bit operations and reductions."""
-    series, new = _Series(bits), dict[Value, Value]()
+    series = _Series(bits)
+    new: dict[Value, Value] = {}
     for value in in_order([*formula.by_row, *formula.by_class]):
         inputs = [new[x] for x in value.inputs]
         if hasattr(series, value.operation):

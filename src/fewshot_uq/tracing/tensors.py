@@ -23,7 +23,8 @@ class Tensors:
     """
 
     def __init__(self, n_way: int, numbers: Sequence[float] = ()) -> None:
-        self.n_way, self.numbers = n_way, list(numbers)
+        self.n_way = n_way
+        self.numbers = list(numbers)
         self.rows = 11 if n_way == 7 else 7
         self._values: dict[int, tuple[Tensor, Value, int]] = {}  # holding a tensor keeps its id
         self._writes: Counter[int] = Counter()  # by storage

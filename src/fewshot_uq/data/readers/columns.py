@@ -169,9 +169,8 @@ def with_one_hot_joined(table: Table) -> Table:
     if len(block := [column for column in is_on if column is not other]) < 2 or share[other] < 0.8:
         return table
     names = np.array([column.name for column in block], object)
-    joined = Column(
-        "one-hot", ["|".join(names[row]) for row in np.stack([is_on[x] for x in block], 1)]
-    )
+    rows = np.stack([is_on[column] for column in block], 1)
+    joined = Column("one-hot", ["|".join(names[row]) for row in rows])
     return replace(table, columns=[*table.without(*block).columns, joined])
 
 
@@ -285,7 +284,8 @@ def label_column(table: Table, folder: Column | None = None) -> Column | None:
 
 
 def wanted_rows(table: Table, label: Column) -> np.ndarray:
-    split, place = table.split, table.place
+    split = table.split
+    place = table.place
     rows = np.arange(len(label.cells))
     if split and place.split != "all":
         is_by_class = split.count > 1 and label.determines(split)

@@ -74,7 +74,8 @@ class ImageList:
         return label
 
     def not_found(self, row: int) -> InputError:
-        name, place = self.image.text[row], self.table.place
+        name = self.image.text[row]
+        place = self.table.place
         if re.fullmatch(r"n[0-9]{16}\.jpg", name) and find_folder(place, name[:9]):
             return InputError(
                 f"{place.path} has Ravi and Larochelle's names, such as {name}, but ImageNet's "

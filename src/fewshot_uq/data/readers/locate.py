@@ -55,7 +55,9 @@ def _in_tree(index: dict, name: str, hints: Sequence[str], split: str | None) ->
     stem, dot, ending = file.rpartition(".")
     stem, ending = (stem, ending) if dot + ending in IMAGE_SUFFIXES else (file, "")
     hints = list(map(_folded, hints))
-    for folder in folders[-1:] if folders and (folders[-1], "") in index else [*hints, ""]:
+    has_own_folder = folders and (folders[-1], "") in index
+    likely_folders = folders[-1:] if has_own_folder else [*hints, ""]
+    for folder in likely_folders:
         found = index.get((folder, stem.lstrip("0") or "0"), []) if stem else []
         if found := [path for path in found if _folded(path.name).endswith(ending)]:
             break
@@ -81,7 +83,8 @@ def searches(place: Place, is_thorough: bool = True, is_far: bool = True) -> Ite
             return
         yield partial(_as_written, base)
         is_whole = is_thorough and base in (place.root, here)
-        for name in ("images",) if is_whole else (place.path.stem, *USUAL):
+        likely_folders = ("images",) if is_whole else (place.path.stem, *USUAL)
+        for name in likely_folders:
             yield partial(_in_tree, _index(place, base / name))
         yield partial(_in_tree, _index(place, base, _DEPTH if is_whole else 0))
     if not _index(place, here):

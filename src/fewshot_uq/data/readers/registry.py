@@ -193,6 +193,6 @@ def read_place(place: Place) -> Pool:
     return _read(place, place.source.form)
 
 
-def read_path(path: Path, split: str, root: Path | None = None, form: str | None = None) -> Pool:
+def read_path(path: Path, split: str, form: str | None = None) -> Pool:
     """The pool at a path. Where that holds one file or folder a split, only `split` is read."""
-    return _read(Place(path.absolute(), Source(source=str(path)), split, root=root), form)
+    return _read(Place(path.absolute(), Source(source=str(path)), split), form)

@@ -96,6 +96,5 @@ def _index_put(
         is_chosen = tensors[first]
     else:
         is_chosen = CLASS.equals(_class_in_each_row(tensors, x, indices))
-    return where(
-        is_chosen, tensors[x] + tensors[values] if accumulate else tensors[values], tensors[x]
-    )
+    new = tensors[x] + tensors[values] if accumulate else tensors[values]
+    return where(is_chosen, new, tensors[x])
