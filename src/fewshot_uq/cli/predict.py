@@ -69,14 +69,14 @@ def _write_answers(classifier: FewShotClassifier, query: Pool, out: Path) -> str
     return f"{line} {rejected:,} score below {classifier.threshold_:.6g}: none of these."
 
 
-def _predict(
+def predict_command(
     out: Path | None = None,
     load: Path | None = None,
     data_root: str | None = None,
     skip_corrupt: bool = False,
     **options: Any,
-) -> str:
-    """Returns what to say about what was written."""
+) -> None:
+    options = as_settings(None, options)
     if load and (fitting := [key for key in options if key not in _WITH_LOAD]):
         flag = fitting[0].replace("_", "-")
         raise InputError(f"--{flag} is for fitting, and --load gives a fitted classifier. Drop it.")
@@ -106,14 +106,8 @@ def _predict(
             base=labelled.get("base"),
             calibration=labelled.get("calibration"),
         )
-    lines = []
     if save:
         classifier.save(save)
-        lines.append(f"Saved the classifier to {save}.")
+        print(f"Saved the classifier to {save}.")
     if out:
-        lines.append(_write_answers(classifier, pools["query"], out))
-    return "\n".join(lines)
-
-
-def predict_command(**flags: Any) -> None:
-    print(_predict(**as_settings(None, flags)))
+        print(_write_answers(classifier, pools["query"], out))

@@ -51,7 +51,8 @@ class CommandConfig(Options):
         """The files and folders that it names to be read. Some may not exist."""
         paths: list[Path] = []
         for key, value in self:
-            for item in value if isinstance(value, tuple) else [value]:
+            items = value if isinstance(value, tuple) else [value]
+            for item in items:
                 if isinstance(item, Source):
                     paths += source_paths(item, self.data_root)
                 elif isinstance(item, BackboneSpec):

@@ -93,7 +93,8 @@ class HeadSpec(Options):
         return self.model_copy(update={"options": self.options | options})
 
     def own_options(self, n_way: int, n_shot: int) -> dict[str, Any]:
-        keys, own = (f"{n_way}w", f"{n_shot}s", f"{n_way}w{n_shot}s"), self.per_setting or {}
+        keys = (f"{n_way}w", f"{n_shot}s", f"{n_way}w{n_shot}s")
+        own = self.per_setting or {}
         return {name: x for key in keys for name, x in own.get(key, {}).items()}
 
     def at(self, n_way: int, n_shot: int) -> Self:

@@ -112,9 +112,11 @@ def _row(cells: dict[str, str]) -> QuotedRow:
 def read_quoted(file: str | Path | pd.DataFrame, **facts: Any) -> list[QuotedRow]:
     """`facts` hold for every row."""
     if isinstance(file, pd.DataFrame):
-        text, name = file.to_csv(index=False), "The quoted data frame"
+        text = file.to_csv(index=False)
+        name = "The quoted data frame"
     elif (path := Path(str(file)).expanduser()).is_file():
-        text, name = unicodedata.normalize("NFC", read_text(path)), str(file)
+        text = unicodedata.normalize("NFC", read_text(path))
+        name = str(file)
     else:
         raise InputError(f"--quoted: there is no file {file}.")
     if not (rows := list(map(_row, _records(text, name)))):

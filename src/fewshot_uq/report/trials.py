@@ -34,9 +34,8 @@ class TrialsTable(Table):
             yield Group(search, [(search, metric) for metric in self._metrics], room=2)
 
     def header(self, column: tuple[str, str]) -> str:
-        return (
-            "Merit" if column[1] == _MERIT else METRICS[column[1]].title + METRICS[column[1]].arrow
-        )
+        _, name = column
+        return "Merit" if name == _MERIT else METRICS[name].title + METRICS[name].arrow
 
     def blocks(self) -> list[Block]:
         rows: Block = defaultdict(dict)

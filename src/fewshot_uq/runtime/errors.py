@@ -21,7 +21,8 @@ class MissingSplitError(InputError):
 
     def __init__(self, fact: str, remedy: str = "", has_others: bool = True) -> None:
         super().__init__(f"{fact} {remedy}".strip())
-        self.fact, self.has_others = fact, has_others
+        self.fact = fact
+        self.has_others = has_others
 
 
 def listed(names: Iterable[object], most: int = 8, joiner: str = ", ") -> str:
@@ -83,7 +84,8 @@ def place_in_users_code(error: BaseException | None) -> str | None:
 
 def first_line(error: BaseException) -> str:
     """Another library's or the user's exception, short enough to quote in a message."""
-    lines, place = str(error).strip().splitlines(), place_in_users_code(error)
+    lines = str(error).strip().splitlines()
+    place = place_in_users_code(error)
     text = f"{type(error).__name__}: {lines[0][:200]}" if lines else type(error).__name__
     return f"{text.removesuffix('.')}, in {place}" if place else text
 

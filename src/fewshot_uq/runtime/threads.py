@@ -64,7 +64,8 @@ class unlocked_cached_property(Generic[Result]):
     """Before Python 3.12, `functools.cached_property` lets only one thread compute at a time."""
 
     def __init__(self, compute: Callable[[Any], Result]) -> None:
-        self.compute, self.__doc__ = compute, compute.__doc__
+        self.compute = compute
+        self.__doc__ = compute.__doc__
 
     def __get__(self, instance: Any, owner: type | None = None) -> Result:
         if instance is None:

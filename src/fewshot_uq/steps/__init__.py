@@ -48,7 +48,8 @@ def step_classes() -> dict[str, type[Step]]:
 
 
 def build_steps(specs: Iterable[StepSpec] | None) -> list[Step]:
-    known, steps = step_classes(), []
+    known = step_classes()
+    steps = []
     for spec in specs or ():
         if spec.step not in known:
             raise unknown("step", spec.step, known)

@@ -81,13 +81,10 @@ def summary(comparison: Comparison, marks: tuple[str, str]) -> str:
     is_fixed = all(entry.test for entry in comparison.entries)
     unit = _EPISODES["draws" if is_fixed else comparison.options.interval or "episodes"]
     over = f"{episode_counts(comparison)} {unit}"
-    kind = "95% Student-t" if is_fixed else "95%"
+    kind = "95% Student-t" if is_fixed or has_runs(comparison) else "95%"
     if has_runs(comparison):
         counts = [series.n_runs for series in comparison.measures]
-        kind, over = (
-            "95% Student-t",
-            f"{distinct([min(counts), max(counts)], ' to ')} runs of {over}",
-        )
+        over = f"{distinct([min(counts), max(counts)], ' to ')} runs of {over}"
     ranks = " Best {}, second {}.".format(*marks) if comparison.standings else ""
     spread = f", with {kind} intervals over {over}" if has_intervals(comparison) else ""
     classes = "All classes, on a fixed test set. " if is_fixed else ""
@@ -108,7 +105,8 @@ def leakage(series: Series) -> tuple[bool, str]:
 def _backbones(comparison: Comparison) -> Iterator[str]:
     for series in comparison.parts:
         has_seen, sentence = leakage(series)
-        backbone, dataset = series.title_along("backbone"), series.title_along("dataset")
+        backbone = series.title_along("backbone")
+        dataset = series.title_along("dataset")
         side = f"On {dataset}, " if "dataset" in comparison.options.columns else ""
         if has_seen:
             yield side + sentence

@@ -48,7 +48,9 @@ def combined(terms: Sequence[Term], interval: Interval) -> Estimate:
     each = [estimate(run, interval) for term in terms for run in term.runs]
     mean = sum(x.weight * np.mean([estimate(run).mean for run in x.runs]) for x in terms)
     n_episodes = max(x.n_episodes for x in each)
-    parts, shared, counted = [], [], 0.0
+    parts = []
+    shared = []
+    counted = 0.0
     for alike in grouped(terms, lambda term: len(term.runs)):
         weights = [term.weight for term in alike]
         runs = [_summed(weights, own) for own in zip(*(x.runs for x in alike), strict=True)]

@@ -73,7 +73,8 @@ def against_shots(comparison: Comparison) -> Iterator[Plot]:
     ):
         first = places[0]
         n_way = first.setting[0] or "all"
-        title, label = _title(comparison, first), _axis_label(comparison, first)
+        title = _title(comparison, first)
+        label = _axis_label(comparison, first)
         columns = {str(place.setting[1]): comparison.columns[place] for place in places}
         lines: Lines = {
             row: {shots: column[row] for shots, column in columns.items() if row in column}

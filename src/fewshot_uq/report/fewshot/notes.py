@@ -22,7 +22,8 @@ def _metrics(comparison: Comparison) -> Iterator[str]:
 
 
 def _fixed_test(series: Series) -> Iterator[str]:
-    entry, val = series.entry, series.entry.provenance.data.val
+    entry = series.entry
+    val = series.entry.provenance.data.val
     if not entry.test:
         return
     yield (
@@ -93,12 +94,11 @@ def _varying_options(comparison: Comparison) -> Iterator[str]:
     """Of a row that is not one choice of options throughout."""
     for own in grouped(comparison.measures, lambda series: series.title_along("head")):
         head = own[0].title_along("head")
-        options = {
-            comparison.where(x): x.entry.head_spec.at(
-                x.entry.cell.n_way, x.entry.cell.n_shot
-            ).options
-            for x in own
-        }
+        options = {}
+        for series in own:
+            cell = series.entry.cell
+            spec = series.entry.head_spec.at(cell.n_way, cell.n_shot)
+            options[comparison.where(series)] = spec.options
         first, *others = options.values()
         names = {name for x in others for name in first if x.get(name) != first[name]}
         names.update(*(series.entry.head_spec.varying for series in own))

@@ -89,11 +89,15 @@ class Results(Report):
         return selected
 
     def _tables_of(self, selected: Selected[CellEntry]) -> Sequence[Any]:
-        entries, options = selected.entries, selected.options
+        entries = selected.entries
+        options = selected.options
         if options.by_class:
             return list(class_tables(selected))
         tables = []
-        for shifts in [[], selected.shifts] if selected.shifts else [[]]:
+        shifts_of_tables: list[list[str]] = [[]]  # the clean images come first, alone
+        if selected.shifts:
+            shifts_of_tables.append(selected.shifts)
+        for shifts in shifts_of_tables:
             metrics = options.metrics or usual_metrics(entries, options.rows, bool(shifts))
             selected.require(metrics)
             series = [Series.of(*found) for found in selected.measures(entries, metrics, shifts)]
@@ -161,7 +165,8 @@ class Results(Report):
         rows = []
         for table in self._tables(selection):
             for (row, place), (estimate, p_holm, _) in table.differences.items():
-                series, base = table.columns[place][row], table.columns[place][table.baseline]
+                series = table.columns[place][row]
+                base = table.columns[place][table.baseline]
                 found = {
                     "baseline": base.stored_along(table.options.rows),
                     "difference": estimate.mean,

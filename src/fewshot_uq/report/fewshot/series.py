@@ -51,7 +51,8 @@ class CellEntry(Entry):
     @classmethod
     def of(cls, experiment: Experiment, cell: Cell, count: int, interval: Interval | None) -> Self:
         provenance = experiment.provenance
-        head, data = provenance.heads[cell.head], provenance.data
+        head = provenance.heads[cell.head]
+        data = provenance.data
         if interval and data.test and interval != "draws":
             raise InputError(
                 f"{experiment.folders[0]} has a fixed test set, so its few episodes are draws of "
@@ -132,7 +133,7 @@ class CellEntry(Entry):
 
     @property
     def is_transductive(self) -> bool:
-        return self.provenance.is_transductive(self.cell.head)
+        return self.head_record.transductive
 
     @property
     def setting_record(self) -> SettingRecord:
@@ -184,7 +185,8 @@ class CellEntry(Entry):
     @cached_property
     def collapsed_share(self) -> float:
         """Of its fits; 0 if they are too few to matter, as bad luck gives some on a hard task."""
-        count, total = self.piece.count("collapsed", 1), len(self.piece.episodes)
+        count = self.piece.count("collapsed", 1)
+        total = len(self.piece.episodes)
         if count is None:  # it was not measured, so the first episodes' answers must tell
             sample = self.sample()
             count, total = (sample.n_collapsed, len(sample.labels)) if sample else (0, total)
@@ -266,11 +268,9 @@ class Series(Measure[CellEntry]):
         return self._episodes(with_ood) == other._episodes(with_ood)
 
     def interval_with(self, other: "Series") -> str:
-        """Differences come in groups if either's episodes do."""
         if max(self.n_runs, other.n_runs) > 1:
             return RUNS
-        kinds = [part.entry.interval for part in (*self.parts, *other.parts)]
-        return "groups" if "groups" in kinds else kinds[0]
+        return _widest([part.entry.interval for part in (*self.parts, *other.parts)])
 
     def minus(self, other: "Series") -> Estimate:
         if not self.can_pair_with(other):
@@ -280,7 +280,8 @@ class Series(Measure[CellEntry]):
                 "seed and episode count."
             )
         if len(parts := [*self.parts, *other.parts]) == 2:
-            return estimate(parts[0].values - parts[1].values, _estimated_as(parts))
+            interval = _widest([part.entry.estimated_as for part in parts])
+            return estimate(parts[0].values - parts[1].values, interval)
         return _combined([*self.terms, *((-weight, runs) for weight, runs in other.terms)])
 
 
@@ -288,8 +289,8 @@ Terms = list[tuple[float, list[Series]]]
 """Each a weight, and the runs whose mean it weighs."""
 
 
-def _estimated_as(parts: list[Series]) -> Interval:
-    kinds = [part.entry.estimated_as for part in parts]
+def _widest(kinds: list[Interval]) -> Interval:
+    """A sum or a difference comes in groups if the episodes of any part do."""
     return "groups" if "groups" in kinds else kinds[0]
 
 
@@ -299,7 +300,7 @@ def _combined(terms: Terms) -> Estimate:
         episodes = {run.entry.episode_identity() for run in runs}
         is_shared = len(runs) == 1 or len(episodes) < len(runs)
         found.append(Term(weight, [run.values for run in runs], is_shared))
-    return combined(found, _estimated_as([run for _, runs in terms for run in runs]))
+    return combined(found, _widest([run.entry.estimated_as for _, runs in terms for run in runs]))
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,9 @@ class ComparisonTable(Comparison):
         for place in filter(lambda place: row in self.columns[place], self.columns):
             mean, interval, is_flagged = self.columns[place][row].point
             rank, is_tied = self.standings.get((row, place), Standing())
-            mark = "!" if is_flagged else "†" if is_tied else ""
+            mark = "!" if is_flagged else ""
+            if is_tied:  # a flagged figure has no standing
+                mark = "†"
             yield place, self.figure(mean, interval)._replace(rank=rank, mark=mark)
 
     def _difference_rows(self) -> Block:
@@ -60,7 +62,8 @@ class ComparisonTable(Comparison):
         """Their OOD figures stand beside the only OOD set, or among several beside CUB."""
         if self.options.rows == "ood" or self.shifts or (self.sweep and not self.options.published):
             return False
-        data, ood = series.entry.data, series.column.ood
+        data = series.entry.data
+        ood = series.column.ood
         is_mini = data.published_file or "mini" in f"{data.name} {data.split}".casefold()
         is_theirs = is_mini and series.entry.names["dataset"] != AVERAGE
         if series.entry.test or ("dataset" in self.options.columns and not is_theirs):

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.tri import Triangulation
 
-from fewshot_uq.report.figures.style import COLOURS, Figure, Plot, add_legend, look, new_figure
+from fewshot_uq.report.figures.style import DASHES, Figure, Plot, add_legend, look, new_figure
 from fewshot_uq.report.names import setting_of, setting_title
 from fewshot_uq.results.samples import Sample
 
@@ -30,17 +30,15 @@ def density_figure(title: str, scores: dict[str, np.ndarray], parts: dict[str, s
         figure.subplots(len(scores), squeeze=False).flat, scores.items(), strict=True
     ):
         label, is_logarithmic = MEASURES[name]
-        values = (np.log10(score.clip(1e-30), dtype=float) if is_logarithmic else score).astype(
-            float
-        )
+        values = np.log10(score.clip(1e-30), dtype=float) if is_logarithmic else score.astype(float)
         edges = np.histogram_bin_edges(values, 50, tuple(np.quantile(values, [0.002, 0.998])))
         shapes = []
         for index, part in enumerate(parts.values()):
-            density = (
-                np.histogram(values[:, part], edges)[0] / values[:, part].size / np.diff(edges)
-            )
-            axes.stairs(density, edges, fill=True, color=COLOURS[index % len(COLOURS)], alpha=0.15)
-            colour, dashes = look(index)["color"], ("-", "--", ":")[index % 3]
+            own = values[:, part]
+            density = np.histogram(own, edges)[0] / own.size / np.diff(edges)
+            colour = look(index)["color"]
+            dashes = DASHES[index % len(DASHES)]
+            axes.stairs(density, edges, fill=True, color=colour, alpha=0.15)
             shapes.append(axes.stairs(density, edges, color=colour, linestyle=dashes))
         axes.set(xlabel=label, ylabel="Density")
         if np.histogram(values, edges)[0].max() > values.size / 4:  # a spike would hide the rest

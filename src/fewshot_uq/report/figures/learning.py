@@ -18,7 +18,8 @@ def learning_curves(title: str, histories: dict[str, list[list[Epoch]]], stop_on
             best = best_epoch(history, stop_on)
             (lines[name],) = axes.plot(epochs, errors, markevery=[best - 1], lw=0.7, **look(index))
     axes.set(xlabel="Epoch", ylabel="Validation error, %", title=title)
-    if 0 < 10 * axes.dataLim.y0 < axes.dataLim.y1:  # the first epochs would flatten the rest
+    lowest, highest = axes.dataLim.intervaly
+    if lowest > 0 and highest > 10 * lowest:  # the first epochs would flatten the rest
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")

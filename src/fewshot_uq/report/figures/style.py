@@ -12,7 +12,8 @@ from matplotlib.artist import Artist
 COLUMN_INCHES = 3.3
 # Okabe and Ito's palette without its yellow. Markers and dashes tell apart what it cannot.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS, _DASHES = "os^vDPX<>ph*dH8", ("-", "--", ":")
+_MARKERS = "os^vDPX<>ph*dH8"
+DASHES = ("-", "--", ":")
 # Undated, so that equal figures are equal files; and signed, so that we know them again.
 _METADATA = {
     "pdf": {"Creator": "fewshot-uq", "CreationDate": None},
@@ -70,7 +71,7 @@ def look(index: int) -> dict[str, Any]:
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": _MARKERS[index % len(_MARKERS)],
-        "linestyle": _DASHES[index // len(COLOURS) % len(_DASHES)],
+        "linestyle": DASHES[index // len(COLOURS) % len(DASHES)],
     }
 
 

@@ -22,7 +22,8 @@ def _metrics(table: ResultTable[OverSeeds]) -> Iterator[str]:
 
 
 def _data(entry: NetworkEntry, oods: list[str]) -> Iterator[str]:
-    data, train = entry.data, entry.data.train
+    data = entry.data
+    train = entry.data.train
     plan = entry.plan
 
     def sized(data_set: DataSet) -> str:

@@ -71,7 +71,9 @@ def _maps(title: str, arrays: Arrays) -> Figure:
     figure = style.new_figure(2.25, columns=(1 + len(names)) / 2)
     figure.suptitle(title, fontsize=8)
     first, *others = figure.subplots(1, 1 + len(names), sharex=True, sharey=True)
-    grid, points, labels = arrays["grid.inputs"], arrays["points.inputs"], arrays["labels"]
+    grid = arrays["grid.inputs"]
+    points = arrays["points.inputs"]
+    labels = arrays["labels"]
     side = round(len(grid) ** 0.5)
     low, high = grid.min(), grid.max()
     for label in np.unique(labels):
@@ -113,7 +115,8 @@ def _of_one_method(
 
 
 def network_plots(table: NetworkTable, kinds: Sequence[str]) -> Iterator[Plot]:
-    entries, first = table.entries, table.entries[0]
+    entries = table.entries
+    first = table.entries[0]
     if "shift" in kinds:
         labels = {place: f"{table.header(place)}, %" for place in table.columns}
         rows = [entry.title for entry in entries]
