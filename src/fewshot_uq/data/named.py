@@ -103,7 +103,8 @@ def _tiered_imagenet(split: str, root: Path | None) -> Pool:
     return _of_split(file_pool(files, "ImageNet's class folders", folder), "tiered-imagenet", split)
 
 
-_READERS = {  # the others of the catalogue are torchvision's
+_Reader = Callable[[str, Path | None], Pool]  # from a split and the user's data folder
+_READERS: dict[str, _Reader] = {  # the others of the catalogue are torchvision's
     "mini-imagenet": _mini_imagenet,
     "cub": _cub,
     "tiered-imagenet": _tiered_imagenet,
@@ -113,8 +114,7 @@ _READERS = {  # the others of the catalogue are torchvision's
 }
 
 
-def named_reader(name: str) -> Callable[[str, Path | None], Pool] | None:
-    """It takes a split and the user's data folder."""
+def named_reader(name: str) -> _Reader | None:
     if name.startswith(TORCHVISION_PREFIX):
         return partial(from_torchvision, name.removeprefix(TORCHVISION_PREFIX))
     key = catalogue_name(name)
