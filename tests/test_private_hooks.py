@@ -30,6 +30,22 @@ def test_numba_can_leave_out_the_wrapper_for_python():
     assert "cpython" not in inner.inspect_llvm(inner.signatures[0])
 
 
+def test_numba_can_leave_out_reference_counts():
+    """Counting the references to a record's dozen arrays took a tenth of a fit."""
+    first = compiled.loop(lambda x: x[1:][0])
+    assert numba.njit(lambda x: first(x))(np.arange(3)) == 1
+    assert "NRT_incref" not in first.inspect_llvm(first.signatures[0])
+
+
+def test_an_inner_function_gets_machine_code_only_inside_its_caller():
+    """Numba has no public way to put off optimising, which took half the time of compiling."""
+    inner = compiled.loop(lambda x: x + 1)
+    assert numba.njit(lambda x: inner(x))(1) == 2
+    (result,) = inner.overloads.values()
+    assert not result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+    assert hasattr(numba.core.codegen.JITCodeLibrary, "_optimize_final_module")
+
+
 def test_numba_names_its_cache_after_the_function(tmp_path, monkeypatch):
     """That name is the only way to retire the cache when a callee's file changes."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))

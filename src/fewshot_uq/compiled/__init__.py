@@ -13,10 +13,17 @@ from typing import Any, TypeVar, cast
 import numba
 from torch import Tensor
 
+from fewshot_uq.compiled.linking import ForLinking
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Division by zero must give inf, not raise: the check would stop loops from vectorising.
-_COMMON = {"error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_COMMON = {
+    "error_model": "numpy",
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+    "pipeline_class": ForLinking,
+}
 
 
 def serves(tensor: Tensor) -> bool:
@@ -26,12 +33,17 @@ def serves(tensor: Tensor) -> bool:
 
 def inlined(function: Function) -> Function:
     """A small function that becomes a part of its callers."""
-    return cast(Function, numba.njit(function, forceinline=True, **_COMMON))
+    return cast(Function, numba.njit(function, forceinline=True, _nrt=False, **_COMMON))
 
 
 def loop(function: Function) -> Function:
-    """A function that only other kernels call."""
-    return cast(Function, numba.njit(function, **_COMMON))
+    """A function that only other kernels call. It makes no arrays, so it counts no references."""
+    return cast(Function, numba.njit(function, _nrt=False, **_COMMON))
+
+
+def allocating(function: Function) -> Function:
+    """A `loop` that makes arrays, or is given new ones by another."""
+    return cast(Function, numba.njit(function, _nrt=True, **_COMMON))
 
 
 @functools.cache

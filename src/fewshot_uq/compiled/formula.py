@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from fewshot_uq.compiled import entry, loop
+from fewshot_uq.compiled import allocating, entry
 from fewshot_uq.compiled.formula_code import FUNCTION, FUNCTION_TYPE, formula_code
 from fewshot_uq.compiled.simd import TILE, aligned_zeros
 from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
@@ -76,7 +76,7 @@ class Tile(NamedTuple):
     scratch: np.ndarray
 
 
-@loop
+@allocating
 def new_tile(compiled: Compiled) -> Tile:
     return Tile(
         compiled.address,

@@ -12,6 +12,8 @@ from fewshot_uq import compiled
 from fewshot_uq.compiled import entry, inlined, loop, simd
 from fewshot_uq.compiled.simd import REGISTER, TILE, load, load_register, multiply_add, store
 
+_ROWS_AT_ONCE = 10  # are read side by side: more than the processor would fetch ahead, and it waits
+
 
 @inlined
 def five_from(first: int, count: int) -> tuple[int, int, int, int, int]:
@@ -58,12 +60,24 @@ def multiply_rows(few: np.ndarray, many: np.ndarray, out: np.ndarray, is_symmetr
 
 @inlined
 def combine_tile(
-    multiples: np.ndarray, start: int, rows: np.ndarray, column: int, out: np.ndarray, place: int
+    multiples: np.ndarray,
+    start: int,
+    rows: np.ndarray,
+    column: int,
+    out: np.ndarray,
+    place: int,
+    adds: bool,
 ) -> None:
-    """out[k, place:][:TILE] = multiples[k, start:][:len(rows)] @ rows[:, column:][:, :TILE]."""
+    """out[k, place:][:TILE] = multiples[k, start:][:len(rows)] @ rows[:, column:][:, :TILE].
+
+    If it `adds`, the sums go on from what `out` holds.
+    """
     for first in range(0, len(multiples), 5):
         k0, k1, k2, k3, k4 = five_from(first, len(multiples))
         a0 = a1 = a2 = a3 = a4 = simd.zeros(rows)
+        if adds:
+            a0, a1, a2 = load(out, (k0, place)), load(out, (k1, place)), load(out, (k2, place))
+            a3, a4 = load(out, (k3, place)), load(out, (k4, place))
         for m in range(len(rows)):
             row, i = load(rows, (m, column)), np.uint64(start + m)  # unsigned: no wrap-around
             a0 = multiply_add(multiples[np.uint64(k0), i], row, a0)
@@ -82,16 +96,19 @@ def combine_tile(
 def combine_rows(multiples: np.ndarray, start: int, rows: np.ndarray, out: np.ndarray) -> None:
     """out (n, D) = multiples[:, start : start + M] @ rows (M, D)."""
     count, width = rows.shape
-    if width >= TILE:
-        for column in range(0, width, TILE):
-            column = min(column, width - TILE)  # the last tile overlaps the one before
-            combine_tile(multiples, start, rows, column, out, column)
-        return
+    done = width - width % TILE
     out.fill(0)
-    for k in range(len(multiples)):
-        for m in range(count):
-            for j in range(width):
-                out[k, j] += multiples[k, start + m] * rows[m, j]
+    for top in range(0, count, _ROWS_AT_ONCE):
+        some = rows[top : top + _ROWS_AT_ONCE]
+        for column in range(0, done, TILE):
+            combine_tile(multiples, start + top, some, column, out, column, True)
+    if done == 0:
+        for k in range(len(multiples)):
+            for m in range(count):
+                for j in range(width):
+                    out[k, j] += multiples[k, start + m] * rows[m, j]
+    elif done < width:  # the last tile overlaps the one before
+        combine_tile(multiples, start, rows, width - TILE, out, width - TILE, False)
 
 
 @entry

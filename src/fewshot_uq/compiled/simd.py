@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from fewshot_uq.compiled import loop
+from fewshot_uq.compiled import allocating, loop
 
 REGISTER = 16 if llvm.get_host_cpu_features().get("avx512f") else 8  # float32 numbers in one
 TILE = 2 * REGISTER  # rows that kernels take at a time
@@ -172,7 +172,7 @@ def whole_tiles(rows: int) -> int:
     return -(-rows // TILE) * TILE
 
 
-@loop
+@allocating
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     size = 1
     for length in shape:
@@ -182,7 +182,7 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return spacious[start : start + size].reshape(shape)
 
 
-@loop
+@allocating
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     array = aligned_empty(shape, dtype)
     array.fill(0)

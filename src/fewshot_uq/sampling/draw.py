@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from fewshot_uq.compiled import entry, loop
+from fewshot_uq.compiled import allocating, entry, loop
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _MULTIPLIERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -31,7 +31,7 @@ def _start(state: np.ndarray, key: np.ndarray, episode: int) -> None:
         state[0] = _next(state)
 
 
-@loop
+@allocating
 def _choose(state: np.ndarray, items: np.ndarray, chosen: np.ndarray) -> None:
     """Fill `chosen` by a Fisher-Yates shuffle cut short. `items` ends as it began."""
     partners = np.empty(len(chosen), np.int64)

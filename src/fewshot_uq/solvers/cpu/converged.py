@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from fewshot_uq.compiled import entry, loop, simd
-from fewshot_uq.compiled.formula import Compiled
+from fewshot_uq.compiled import allocating, entry, loop, simd
+from fewshot_uq.compiled.formula import Compiled, new_tile
 from fewshot_uq.compiled.simd import TILE
 from fewshot_uq.solvers.cpu import linear
 from fewshot_uq.solvers.cpu.history import (
@@ -18,9 +18,11 @@ from fewshot_uq.solvers.cpu.history import (
     see_tile,
     size_of,
 )
-from fewshot_uq.solvers.cpu.line import Point, evaluate, new_line
+from fewshot_uq.solvers.cpu.line import Point, evaluate, new_line, with_loss
 from fewshot_uq.solvers.cpu.line_search import search
 from fewshot_uq.solvers.protocols import Convergence, Wolfe
+
+_QUICK_ROUNDING = 1e-5  # near the minimum it hides a step's gain, and the slopes must judge alone
 
 
 @loop
@@ -34,13 +36,14 @@ def _precondition(inverse: linear.Strips, shift: float, gradient: Gradient) -> N
     linear.add_scaled(logits, -shift, coefficients, logits)
 
 
-@loop
+@allocating
 def _solve(
     inverse: linear.Strips,
     shift: float,
     penalty: float,
     labels: np.ndarray,
     loss: Compiled,
+    quick_loss: Compiled,
     numbers: np.ndarray,
     rules: Convergence,
     wolfe: Wolfe,
@@ -57,9 +60,18 @@ def _solve(
     both = simd.aligned_zeros((2, *shape), inverse.entries.dtype)
     logits, movable = both[0], both[1]
     moves, sums = history.logits, history.partial_products
+    line = with_loss(line, new_tile(quick_loss), numbers)
     along, value, step = line.penalty, evaluate(line, 0.0).value, 0.0
+    is_exact = quick_loss.address == loss.address
+    has_ended = False
 
     for count in range(rules.max_iterations):
+        if has_ended:  # the exact loss confirms a minimum, or goes on where the quick one stalled
+            if is_exact:
+                break
+            line = with_loss(line, line.exact_loss, numbers)
+            value, step = evaluate(line, 0.0).value, 0.0
+            is_exact, has_ended = True, False
         gradient, previous = previous, gradient
         linear.add_scaled(line.gradient, penalty, coefficients, gradient.by_logit)
         _precondition(inverse, shift, gradient)
@@ -72,12 +84,16 @@ def _solve(
             # B G A, which the penalty turns into a gradient.
             linear.multiply(inverse, logits, movable)
             if remaining <= (rules.span_tolerance * penalty) ** 2 * linear.dot(movable, movable):
-                return True
+                if is_exact:
+                    return True
+                has_ended = True
         if count:
             sums.fill(0)
             for r in range(0, shape[1], TILE):
                 see_tile(moves, 2 * size_of(history), gradient.by_logit, r, sums)
             remember(history, step, direction, gradient, previous, 0.0)
+        if has_ended:
+            continue
         of_ascent = plan_direction(history, gradient.ascent, direction)
         held, ascent = 2 * size_of(history), gradient.ascent.logits
         for r in range(0, shape[1], TILE):
@@ -85,13 +101,14 @@ def _solve(
 
         along[1] = penalty * linear.dot(coefficients, direction.logits)
         along[2] = penalty * linear.dot(d_coefficients, direction.logits)
-        start = Point(0.0, value, linear.dot(line.gradient, direction.logits) + along[1])
+        noise = 0.0 if is_exact else _QUICK_ROUNDING * (1 + abs(value))
+        start = Point(0.0, value + noise, linear.dot(line.gradient, direction.logits) + along[1])
         if not start.slope < 0:
-            break
+            has_ended = True
+            continue
         step = 1.0 if history.entries[0] else 1 / linear.largest_magnitude(direction.logits)
         reached, _ = search(line, start, evaluate(line, step), rules.max_evaluations, 0.0, wolfe)
-        if reached.step == 0:
-            break
+        has_ended = reached.step == 0
         step, value = reached.step, reached.value
         along[0] += step * (along[1] + 0.5 * step * along[2])
         linear.add_scaled(line.logits, step, direction.logits, line.logits)
@@ -106,17 +123,20 @@ def fit_episodes(
     penalties: np.ndarray,
     labels: np.ndarray,
     loss: Compiled,
+    quick_loss: Compiled,
     numbers: np.ndarray,
     rules: Convergence,
     wolfe: Wolfe,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Coefficients (E, N, M), and which converged. `inverses` (E, M, M) holds (G + shift)^-1."""
+    """Coefficients (E, N, M), and which converged. `inverses` (E, M, M) holds (G + shift)^-1.
+
+    `quick_loss` does the work, and `loss` has the last word.
+    """
     episodes, size, _ = inverses.shape
     coefficients = simd.aligned_zeros((episodes, loss.n_way, simd.whole_tiles(size)), np.float64)
     converged = np.empty(episodes, np.bool_)
     for e in range(episodes):
         inverse = linear.as_strips(inverses[e : e + 1])
-        converged[e] = _solve(
-            inverse, shifts[e], penalties[e], labels, loss, numbers, rules, wolfe, coefficients[e]
-        )
+        episode = inverse, shifts[e], penalties[e], labels
+        converged[e] = _solve(*episode, loss, quick_loss, numbers, rules, wolfe, coefficients[e])
     return coefficients[:, :, :size], converged

@@ -24,11 +24,12 @@ class CpuEngine:
         self.loss = trace(objective, n_way, kl_weights)
         self.exact = self.quick = compile_formula(self.loss.formula, 64)
         check(objective, self.loss, partial(self.evaluate, self.exact))
-        if len(kl_weights) > 1:
-            single = compile_formula(self.loss.formula, 32)
-            error = disagreement(objective, self.loss, partial(self.evaluate, single))
-            if error <= _FLOAT32_TOLERANCE:
-                self.quick = single
+        single = compile_formula(self.loss.formula, 32)
+        if disagreement(objective, self.loss, partial(self.evaluate, single)) <= _FLOAT32_TOLERANCE:
+            self.quick = single
+
+    def _quick_for(self, features: Tensor) -> Compiled:
+        return self.quick if features.dtype == torch.float32 else self.exact
 
     def evaluate(self, code: Compiled, logits: Tensor, labels: Tensor, stage: int) -> Tensor:
         arrays = map(as_array, (logits[None], labels, self.loss.numbers[stage]))
@@ -42,7 +43,7 @@ class CpuEngine:
             as_array(span.gram) if span.prefers_gram else no_gram,
             as_array(problem.labels.double()),
             self.exact,
-            self.quick if features.dtype == np.float32 else self.exact,
+            self._quick_for(span.features),
             as_array(self.loss.numbers_at(schedule.kl_weights)),
             schedule._replace(kl_weights=()),  # a tuple's length would be compiled in
             WOLFE,
@@ -50,8 +51,16 @@ class CpuEngine:
         return problem.fit_from(torch.from_numpy(coefficients))
 
     def fit_converged(self, problem: Problem, penalties: Tensor, rules: Convergence) -> LinearFit:
-        span, (numbers,) = problem.span, as_array(self.loss.numbers_at([rules.kl_weight]))
-        inverses, labels = as_array(span.inverse), as_array(problem.labels.double())
-        shifts, weights = as_array(span.shift.double()), as_array(penalties.double())
-        fitted = fit_episodes(inverses, shifts, weights, labels, self.exact, numbers, rules, WOLFE)
+        span = problem.span
+        fitted = fit_episodes(
+            as_array(span.inverse),
+            as_array(span.shift.double()),
+            as_array(penalties.double()),
+            as_array(problem.labels.double()),
+            self.exact,
+            self._quick_for(span.features),
+            as_array(self.loss.numbers_at([rules.kl_weight])[0]),
+            rules,
+            WOLFE,
+        )
         return problem.fit_from(*map(torch.from_numpy, fitted))

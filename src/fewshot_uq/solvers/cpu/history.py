@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewshot_uq.compiled import inlined, loop, simd
-from fewshot_uq.compiled.products import combine_rows, five_from
+from fewshot_uq.compiled import allocating, inlined, loop, simd
+from fewshot_uq.compiled.products import five_from
 from fewshot_uq.compiled.simd import TILE, load, multiply_add, store
-from fewshot_uq.solvers.cpu.linear import add_scaled
 
 
 class Move(NamedTuple):
@@ -36,17 +35,18 @@ class History(NamedTuple):
     y_dot_y: np.ndarray
     products: np.ndarray  # of each s and y with the gradient last remembered
     partial_products: np.ndarray  # with the one last seen, not yet summed: (2 x capacity, TILE)
-    multiples: np.ndarray  # of each s and y in the direction, (1, 2 x capacity)
+    multiples: np.ndarray  # of each s and y in the direction, (2 x capacity,)
+    scratch: np.ndarray  # (3, capacity)
     entries: np.ndarray  # how many were ever made, shape (1,)
 
 
-@loop
+@allocating
 def new_move(like: np.ndarray, recipe_length: int) -> Move:
     recipe = simd.aligned_zeros((1, simd.whole_tiles(recipe_length)), like.dtype)
     return Move(simd.aligned_zeros(like.shape, like.dtype), recipe)
 
 
-@loop
+@allocating
 def new_history(capacity: int, like: Move) -> History:
     (n_way, rows), dtype = like.logits.shape, like.logits.dtype
     return History(
@@ -56,7 +56,8 @@ def new_history(capacity: int, like: Move) -> History:
         np.zeros((capacity, capacity)),
         np.zeros(2 * capacity),
         simd.aligned_zeros((2 * capacity, TILE), dtype),
-        np.zeros((1, 2 * capacity), dtype),
+        np.zeros(2 * capacity, dtype),
+        np.zeros((3, capacity)),
         np.zeros(1, np.int64),
     )
 
@@ -70,10 +71,7 @@ def size_of(history: History) -> int:
 def see_tile(
     logits: np.ndarray, count: int, by_logit: np.ndarray, r: int, sums: np.ndarray
 ) -> None:
-    """Add the first `count` moves' products with a gradient's tile at row r to `sums`.
-
-    Like `add_up_tile` it takes a history's parts, since numba would count references to them all.
-    """
+    """Add the first `count` moves' products with a gradient's tile at row r to `sums`."""
     t = r // TILE
     for j in range(0, count, 2):
         with_s, with_y = load(sums, (j, 0)), load(sums, (j + 1, 0))
@@ -150,7 +148,7 @@ def _two_loop(history: History) -> float:
         return -1.0
     oldest, newest = (history.entries[0] - size) % capacity, (history.entries[0] - 1) % capacity
     scale = s_dot_y[newest, newest] / history.y_dot_y[newest, newest]
-    of_s, left, over = np.empty((3, size))
+    of_s, left, over = history.scratch[0], history.scratch[1], history.scratch[2]
     for i in range(size):
         left[i], over[i] = -history.products[2 * i], 1 / s_dot_y[i, i]
     for n in range(size):  # entries of `left` that were used are written to, but not read again
@@ -161,12 +159,12 @@ def _two_loop(history: History) -> float:
     for i in range(size):
         left[i] = -scale * history.products[2 * i + 1]
     for i in range(size):
-        history.multiples[0, 2 * i + 1] = multiple = -scale * of_s[i]
+        history.multiples[2 * i + 1] = multiple = -scale * of_s[i]
         for j in range(size):
             left[j] += multiple * history.y_dot_y[i, j]
     for n in range(size):
         i = oldest + n - (capacity if oldest + n >= capacity else 0)
-        history.multiples[0, 2 * i] = multiple = of_s[i] - left[i] * over[i]
+        history.multiples[2 * i] = multiple = of_s[i] - left[i] * over[i]
         for j in range(size):
             left[j] += multiple * s_dot_y[i, j]
     return -scale
@@ -179,8 +177,11 @@ def plan_direction(history: History, ascent: Move, direction: Move) -> float:
     Returns the multiple of the ascent, which `add_up_tile` needs for those.
     """
     of_ascent = _two_loop(history)
-    combine_rows(history.multiples, 0, history.recipes[: 2 * size_of(history)], direction.recipe)
-    add_scaled(direction.recipe, of_ascent, ascent.recipe, direction.recipe)
+    for r in range(0, direction.recipe.size, TILE):
+        total = simd.zeros(history.recipes)
+        for j in range(2 * size_of(history)):
+            total = multiply_add(history.multiples[j], load(history.recipes, (j, r)), total)
+        store(direction.recipe, (0, r), multiply_add(of_ascent, load(ascent.recipe, (0, r)), total))
     return of_ascent
 
 
@@ -200,7 +201,7 @@ def add_up_tile(
         k0, k1, k2, k3, k4 = five_from(first, len(direction))
         a0 = a1 = a2 = a3 = a4 = simd.zeros(logits)
         for j in range(count):
-            multiple = multiples[0, j]
+            multiple = multiples[j]
             a0 = multiply_add(multiple, load(logits, (t, j, k0, 0)), a0)
             a1 = multiply_add(multiple, load(logits, (t, j, k1, 0)), a1)
             a2 = multiply_add(multiple, load(logits, (t, j, k2, 0)), a2)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewshot_uq.compiled import inlined, loop, simd
+from fewshot_uq.compiled import allocating, inlined, loop, simd
 from fewshot_uq.compiled.formula import Compiled, Tile, new_tile, run_tile
 from fewshot_uq.compiled.simd import TILE, load, multiply_add, store
 from fewshot_uq.solvers.cpu.history import History, add_up_tile, see_tile, size_of
@@ -36,7 +36,7 @@ class Line(NamedTuple):
     shows_gradient: bool  # whether the history is to see each gradient
 
 
-@loop
+@allocating
 def new_line(
     loss: Compiled,
     numbers: np.ndarray,
@@ -67,7 +67,7 @@ def new_line(
     )
 
 
-@loop
+@allocating
 def with_loss(line: Line, loss: Tile, numbers: np.ndarray) -> Line:
     return Line(loss, line.exact_loss, numbers, *line[3:])
 

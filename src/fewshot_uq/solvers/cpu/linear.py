@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fewshot_uq.compiled import loop, simd
+from fewshot_uq.compiled import allocating, inlined, loop, simd
 from fewshot_uq.compiled.products import combine_rows, combine_tile, multiply_rows
 from fewshot_uq.compiled.simd import TILE, load, multiply_add, store
 
@@ -36,7 +36,7 @@ def copy(source: np.ndarray, out: np.ndarray, archive: np.ndarray) -> None:
             simd.store_uncached(archive, (k, r), load(source, (k, r)))
 
 
-@loop
+@allocating
 def weighted_sum(multiples: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Of vectors (n, N, R), in float64, a class at a time so that the sums stay in the cache."""
     sums = simd.aligned_zeros(vectors.shape[1:], np.float64)
@@ -49,19 +49,28 @@ def weighted_sum(multiples: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 
 @loop
+def _place_of_largest(values: np.ndarray) -> tuple[int, int]:
+    """By magnitude."""
+    place, largest = (0, 0), 0.0
+    for k in range(len(values)):
+        for r in range(values.shape[1]):
+            if abs(values[k, r]) > largest:
+                place, largest = (k, r), abs(values[k, r])
+    return place
+
+
+@inlined
 def largest_magnitude(values: np.ndarray) -> float:
-    largest = 0.0
-    for value in values.ravel():
-        largest = max(largest, abs(value))
-    return largest
+    return abs(np.float64(values[_place_of_largest(values)]))
 
 
 @loop
 def moves(direction: np.ndarray, step: float, tolerance: float) -> bool:
     """Whether a step changes any logit by more than the tolerance. The first one usually does."""
-    for value in direction.ravel():  # noqa: SIM110 (numba has no generator expressions)
-        if abs(value * step) > tolerance:
-            return True
+    for k in range(len(direction)):
+        for r in range(direction.shape[1]):
+            if abs(direction[k, r] * step) > tolerance:
+                return True
     return False
 
 
@@ -76,7 +85,7 @@ class Strips(NamedTuple):
     size: int  # M
 
 
-@loop
+@allocating
 def as_strips(matrices: np.ndarray) -> Strips:
     episodes, size, _ = matrices.shape
     rows = episodes * size
@@ -100,10 +109,10 @@ def multiply(strips: Strips, vector: np.ndarray, out: np.ndarray) -> None:
     """out = G vector, with each episode's own symmetric G."""
     for t in range(len(strips.starts) - 1):
         strip = strips.entries[strips.starts[t] : strips.starts[t + 1]]
-        combine_tile(vector, t * TILE // strips.size * strips.size, strip, 0, out, t * TILE)
+        combine_tile(vector, t * TILE // strips.size * strips.size, strip, 0, out, t * TILE, False)
 
 
-@loop
+@allocating
 def _weights(features: np.ndarray, vector: np.ndarray, e: int) -> np.ndarray:
     """Episode e's part of X^T vector, (N, D)."""
     weights = np.empty((len(vector), features.shape[2]), features.dtype)
@@ -111,16 +120,16 @@ def _weights(features: np.ndarray, vector: np.ndarray, e: int) -> np.ndarray:
     return weights
 
 
-@loop
+@allocating
 def _biases(vector: np.ndarray, e: int, size: int) -> np.ndarray:
-    biases = np.zeros(len(vector))
+    biases = np.zeros((len(vector), 1))
     for m in range(size):
         for k in range(len(vector)):
-            biases[k] += vector[k, e * size + m]
+            biases[k, 0] += vector[k, e * size + m]
     return biases
 
 
-@loop
+@allocating
 def multiply_rows_twice(features: np.ndarray, vector: np.ndarray, out: np.ndarray) -> None:
     """out = X X^T vector for each episode, where G would be much larger than X."""
     episodes, size, _ = features.shape
@@ -130,14 +139,18 @@ def multiply_rows_twice(features: np.ndarray, vector: np.ndarray, out: np.ndarra
         multiply_rows(_weights(features, vector, e), features[e], logits, False)
         for k in range(len(vector)):
             for m in range(size):
-                out[k, e * size + m] = logits[k, m] + biases[k]
+                out[k, e * size + m] = logits[k, m] + biases[k, 0]
 
 
-@loop
+@allocating
 def weights_l1_norm(features: np.ndarray, vector: np.ndarray) -> float:
     norm = 0.0
     for e in range(len(features)):
-        norm += np.abs(_biases(vector, e, features.shape[1])).sum()
+        biases = _biases(vector, e, features.shape[1])
+        of_biases = 0.0
+        for k in range(len(biases)):
+            of_biases += abs(biases[k, 0])
+        norm += of_biases
         weights = _weights(features, vector, e)
         by_feature = np.zeros(weights.shape[1])
         for k in range(len(weights)):
@@ -149,32 +162,35 @@ def weights_l1_norm(features: np.ndarray, vector: np.ndarray) -> float:
 
 @loop
 def _count_beyond(values: np.ndarray, tolerance: float) -> int:
-    count, flat = 0, values.ravel()
-    for i in range(len(flat)):
-        count += not abs(flat[i]) <= tolerance
+    count = 0
+    for k in range(len(values)):
+        for r in range(values.shape[1]):
+            count += not abs(values[k, r]) <= tolerance
     return count
 
 
-@loop
+@allocating
 def weights_within(
     features: np.ndarray, vector: np.ndarray, tolerance: float, suspect: np.ndarray
 ) -> bool:
     """Whether every entry of the weights X^T vector is within the tolerance.
 
-    The search starts at `suspect`, the episode and features where it ended last time.
+    The search starts at `suspect`: the episode and feature of a large entry of an earlier vector.
     """
     episodes, size, width = features.shape
-    first, some = suspect[0], np.empty((len(vector), TILE), features.dtype)
+    first = suspect[0]
+    if width >= TILE:
+        some = np.empty((len(vector), TILE), features.dtype)
+        column = min(suspect[1] // TILE * TILE, width - TILE)
+        combine_tile(vector, first * size, features[first], column, some, 0, False)
+        if _count_beyond(some, tolerance):
+            return False
     for n in range(episodes):
         e = suspect[0] = (first + n) % episodes
-        if width >= TILE:
-            for _ in range(-(-width // TILE)):
-                combine_tile(vector, e * size, features[e], min(suspect[1], width - TILE), some, 0)
-                if _count_beyond(some, tolerance):
-                    return False
-                suspect[1] = suspect[1] + TILE if suspect[1] + TILE < width else 0
-        elif _count_beyond(_weights(features, vector, e), tolerance):
-            return False
         if _count_beyond(_biases(vector, e, size), tolerance):
+            return False
+        weights = _weights(features, vector, e)
+        if _count_beyond(weights, tolerance):
+            suspect[1] = _place_of_largest(weights)[1]
             return False
     return True

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fewshot_uq.compiled import entry, loop, simd
+from fewshot_uq.compiled import allocating, entry, simd
 from fewshot_uq.compiled.formula import Compiled, new_tile
 from fewshot_uq.solvers.cpu import linear
 from fewshot_uq.solvers.cpu.history import Gradient, new_history, new_move, plan_direction, remember
@@ -15,7 +15,7 @@ from fewshot_uq.solvers.protocols import Schedule, Wolfe
 _EXACT_SEARCHES = 3  # the first ones interpolate nearly equal losses, so every digit steers them
 
 
-@loop
+@allocating
 def _fit_group(
     features: np.ndarray,
     gram: np.ndarray,
