@@ -3,6 +3,11 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
+import llvmlite.binding
+
+if llvmlite.binding.get_host_cpu_features().get("avx512bf16"):
+    os.environ["ATEN_CPU_CAPABILITY"] = "avx2"  # so that features are float32, like the oracles'
+
 import helpers
 import numpy as np
 import pytest

@@ -1,12 +1,13 @@
 """A backbone ready for use: frozen, tried out, and fingerprinted."""
 
+import copy
 import hashlib
 import io
 import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -18,10 +19,17 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fewshot_uq.backbones.factory import pooled
+from fewshot_uq.backbones.folding import fold_batch_norm
 from fewshot_uq.backbones.models import build_model
+from fewshot_uq.backbones.precision import (
+    LARGEST_DEPARTURE,
+    computing_in,
+    departure,
+    sample_photographs,
+)
 from fewshot_uq.backbones.preprocessing import normalised, rgb_to_grey, square_pixels
 from fewshot_uq.backbones.text_tower import TextTower
-from fewshot_uq.config.backbone import BackboneSpec
+from fewshot_uq.config.backbone import BackboneSpec, Precision
 from fewshot_uq.data.feature_origin import BackboneIdentity, FeatureOrigin
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.data.splits import synsets
@@ -49,7 +57,7 @@ def _describe(part: nn.Module) -> str:
     return f"{kind.__name__} {source_digest(kind)} {settings}"
 
 
-@dataclass(frozen=True)
+@dataclass
 class Backbone:
     spec: BackboneSpec
     module: nn.Module
@@ -107,6 +115,47 @@ class Backbone:
     def features(self, pixels: Tensor) -> Tensor:
         """uint8 (B, size, size, 3) on the module's device -> float32 (B, D)."""
         return pooled(self.module(self.inputs(pixels)), self.spec.label).float()
+
+    @property
+    def precision(self) -> Precision:
+        return self.spec.extraction_precision or "float32"
+
+    def _streamlined(self, precision: Precision) -> "Backbone":
+        """The same function in less time. A user's own code is left as it is."""
+        layers = list(self.module.modules())
+        has_batch_norm = any(isinstance(layer, nn.BatchNorm2d) for layer in layers)
+        quick = replace(self, spec=self.spec.defaulting_to(precision), text_tower=None)
+        if not self.is_library_code:
+            return quick
+        if has_batch_norm:
+            images = self._probe_images()
+            folded = replace(quick, module=copy.deepcopy(self.module))
+            with exact_arithmetic():
+                fold_batch_norm(folded.module, self.inputs(images))
+                if are_alike(self.probe, folded.features(images).numpy()):
+                    quick = folded
+        if precision == "bfloat16":  # or autocast would round the weights anew for every batch
+            quick = replace(quick, module=copy.deepcopy(quick.module))
+            for layer in quick.module.modules():
+                if type(layer) in (nn.Conv2d, nn.Linear):
+                    layer.bfloat16()
+        return quick
+
+    @cached_property
+    def for_extraction(self) -> "Backbone":
+        return self._streamlined(self.precision)
+
+    def departure_in(self, precision: Precision) -> float | None:
+        """How far features then lie from float32's. None if the code fails in it."""
+        pixels = torch.from_numpy(np.stack([self.resized(x, None) for x in sample_photographs()]))
+        quick = self._streamlined(precision)
+        with exact_arithmetic():
+            exact = self.features(pixels)
+            try:
+                with computing_in(precision, pixels.device):
+                    return departure(exact, quick.features(pixels))
+            except (RuntimeError, TypeError):
+                return None
 
     def _probe_images(self) -> Tensor:
         count = 2 * self.image_size**2 * 3
@@ -180,8 +229,12 @@ class Backbone:
 
     @property
     def identity(self) -> BackboneIdentity:
-        probe = outline(self.probe)
-        return BackboneIdentity(fingerprint=self.fingerprint, weights=self.weights, probe=probe)
+        return BackboneIdentity(
+            fingerprint=self.fingerprint,
+            weights=self.weights,
+            probe=outline(self.probe),
+            extraction_precision=self.precision,
+        )
 
     def origin(self, data: Screened) -> FeatureOrigin:
         """What results and features files record about features of these images."""
@@ -240,6 +293,22 @@ def _refuse_batch_statistics(backbone: Backbone) -> None:
             )
 
 
+def _checked_precision(backbone: Backbone, wished: Precision) -> Precision:
+    """The one named, if the backbone runs in it. Else the wished one, if that is harmless."""
+    named = backbone.spec.extraction_precision
+    precision = named or wished
+    if precision == "float32":
+        return precision
+    label = backbone.spec.label
+    found = backbone.departure_in(precision)
+    if named and found is None:
+        raise InputError(f"'{label}' fails in {named}. Use --extraction-precision float32.")
+    if named or (found is not None and found <= LARGEST_DEPARTURE):
+        return precision
+    log.info("%s stays in float32, since %s would change its features.", label, precision)
+    return "float32"
+
+
 def _takes_rgb(module: nn.Module, size: int) -> bool:
     """A network of one channel may make its input grey itself."""
     with suppress(Exception), torch.inference_mode():
@@ -253,6 +322,7 @@ def load_backbone(
     image_size: int | None,
     resolution: tuple[int, int] | None,
     needs_statistics: bool = True,  # False if every head computes those of batch norm itself
+    precision: Precision = "float32",  # unless the spec names one, or the features would suffer
 ) -> Backbone:
     """The input size is the spec's, else `image_size`, else the model's own, else the images'."""
     image_size = spec.image_size or image_size
@@ -281,4 +351,5 @@ def load_backbone(
     _ = backbone.fingerprint, backbone.weights, backbone.probe
     if needs_statistics:
         _refuse_batch_statistics(backbone)
+    backbone.spec = spec.defaulting_to(_checked_precision(backbone, precision))
     return backbone

@@ -13,11 +13,12 @@ import torch
 from torch import Tensor
 
 from fewshot_uq.backbones.backbone import Backbone, are_alike
+from fewshot_uq.backbones.precision import computing_in
 from fewshot_uq.data.images import open_image, to_rgb
 from fewshot_uq.data.pool import Pool, StoredImage
 from fewshot_uq.data.screening import Screened
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.runtime.executors import Executor, exact_arithmetic
+from fewshot_uq.runtime.executors import Executor, Workers, exact_arithmetic
 from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
 from fewshot_uq.runtime.progress import progress_bar
 from fewshot_uq.runtime.threads import ordered_map
@@ -34,13 +35,12 @@ def _batch_size(backbone: Backbone, device: torch.device) -> int:
 
 
 def _forward(backbone: Backbone, pixels: Tensor, device: torch.device) -> np.ndarray:
-    batch = pixels.to(device, non_blocking=True)
-    if device.type == "cuda":
-        with torch.autocast("cuda", torch.float16):
-            features = backbone.features(batch).cpu().numpy()
-        if np.isfinite(features).all():  # else float16 overflowed
-            return features
-    return backbone.features(batch).cpu().numpy()
+    batch = pixels.to(device, non_blocking=device.type == "cuda")  # only there is it pinned
+    with computing_in(backbone.precision, device):
+        features = backbone.features(batch).cpu().numpy()
+    if backbone.precision == "float16" and not np.isfinite(features).all():  # past its range
+        return backbone.features(batch).cpu().numpy()
+    return features
 
 
 @dataclass(frozen=True)
@@ -68,9 +68,14 @@ class _Extraction:
 
 
 def _computed_blocks(
-    work: _Extraction, blocks: list[list[StoredImage]], device: torch.device, executor: Executor
+    backbone: Backbone,
+    resolution: tuple[int, int] | None,
+    blocks: list[list[StoredImage]],
+    workers: Workers,
 ) -> Generator[np.ndarray, None, None]:
-    backbone = work.backbone
+    executor, device = workers
+    backbone = backbone.for_extraction
+    work = _Extraction(backbone, resolution)
     size = _batch_size(backbone, device)
     batches = (
         [image.fetch() for image in b[i : i + size]] for b in blocks for i in range(0, len(b), size)
@@ -107,7 +112,7 @@ def extract(
     assert screened.resolution is not None
     sharpness = np.minimum(screened.resolution, resolution or screened.resolution).tolist()
     resolution = backbone.needed_limit(screened, resolution)
-    key = text_digest(backbone.fingerprint, resolution, device.type)
+    key = text_digest(backbone.fingerprint, resolution, device.type, backbone.precision)
     folder = cache_folder() / f"features-{_CACHE_FORMAT}" / key
     features = np.empty((len(images), backbone.probe.shape[1]), np.float32)
     missing: list[tuple[slice, Path]] = []
@@ -121,7 +126,7 @@ def extract(
 
     blocks = [images[rows] for rows, _ in missing]
     computed = _computed_blocks(
-        _Extraction(backbone, resolution), blocks, device, executor or Executor()
+        backbone, resolution, blocks, Workers(executor or Executor(), device)
     )
     bar = progress_bar("Extracting features", sum(map(len, blocks)), "image")
     with bar, exact_arithmetic(), closing(computed):

@@ -65,6 +65,7 @@ class Encoder:
         if pool is None:
             return cls.loaded(spec, image_size)
         screened = screen(pool)
+        spec = spec.defaulting_to(pool.origin.extraction_precision)
         return cls.loaded(spec, image_size, screened.resolution, screened.white)
 
     @classmethod

@@ -15,6 +15,7 @@ BACKBONE = "backbone"
 CROP = "keep this central share of an image's shorter side, such as 0.875; or none"
 
 Crop = Annotated[float, Field(ge=0.25, le=1)] | Literal["none"]
+Precision = Literal["float32", "bfloat16", "float16"]
 _Spread = PositiveFloat
 ImageSize = Annotated[int, Field(ge=8, le=4096)]
 Leakage = Annotated[
@@ -43,6 +44,9 @@ class BackboneSpec(Options):
     layer: Text | None = option("take the features of this inner module", None, "NAME", BACKBONE)
     projected: bool | None = option("take CLIP's projected embedding", group=BACKBONE)
     open_clip: bool | None = option("load it through open_clip, as prompts do", group=BACKBONE)
+    extraction_precision: Precision | None = option(
+        "(default: 16 bits where they are quicker and harmless)", group=BACKBONE
+    )
     name: Text | None = None  # in results
     image_size: ImageSize | None = None
     mean: Annotated[tuple[float] | tuple[float, float, float], LIST] | None = None
@@ -60,6 +64,10 @@ class BackboneSpec(Options):
 
     def with_text(self) -> Self:
         return self.model_copy(update={"open_clip": True})
+
+    def defaulting_to(self, precision: Precision | None) -> Self:
+        chosen = self.extraction_precision or precision
+        return self.model_copy(update={"extraction_precision": chosen})
 
     def absolute(self) -> Self:
         """With its paths absolute, under the same label."""

@@ -176,6 +176,12 @@ def refuse_mixed_features(
         widths = ", ".join(f"{name} {width}" for name, (width, _) in makers.items())
         raise InputError(f"The features' widths differ: {widths}. Use one backbone for all.")
     known = {name: identity for name, (_, identity) in makers.items() if identity.fingerprint}
+    if len({identity.extraction_precision for identity in known.values()}) > 1:
+        precisions = ", ".join(f"{name} in {x.extraction_precision}" for name, x in known.items())
+        raise InputError(
+            f"The features' precisions differ: {precisions}. "
+            "Use one --extraction-precision for all the data."
+        )
     if not all(a.is_same_backbone(b) for a, b in itertools.pairwise(known.values())):
         raise InputError(
             f"The features of {' and '.join(known)} come from different weights or image sizes. "

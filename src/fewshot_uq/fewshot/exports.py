@@ -10,10 +10,12 @@ from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.pool import Pool
 from fewshot_uq.data.readers.arrays import write_features
 from fewshot_uq.fewshot.episode_plan import episode_sets
+from fewshot_uq.fewshot.features import wished_precision
 from fewshot_uq.fewshot.inputs import open_data_set, open_inputs
 from fewshot_uq.fewshot.text import backbone_specs, embedded_text, refuse_claim_of_unseen
 from fewshot_uq.runtime.devices import choose_device
 from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.runtime.executors import Executor, Workers
 from fewshot_uq.runtime.files import write_text
 from fewshot_uq.runtime.outputs import refuse_writing_into
 from fewshot_uq.sampling.files import rows_text, write_episodes
@@ -39,7 +41,8 @@ def export_features(config: Config, path: Path | None) -> Pool:
         resolution = open_data_set(matched, config).screened.resolution
         if resolution is None:
             raise InputError(f"{matched.source} does not record its resolution. Name its images.")
-    backbone = load_backbone(spec, config.image_size, resolution)
+    precision = wished_precision(config, Workers(Executor(), device))
+    backbone = load_backbone(spec, config.image_size, resolution, precision=precision)
     if spec.open_clip:
         refuse_claim_of_unseen(config.saw_test_classes or spec.saw_test_classes, spec.label)
     text = embedded_text(backbone, data, config) if config.prompt or config.class_names else None

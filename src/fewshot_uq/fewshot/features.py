@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -11,7 +12,8 @@ import torch
 from fewshot_uq.backbones.backbone import Backbone, load_backbone
 from fewshot_uq.backbones.extraction import extract
 from fewshot_uq.backbones.pixels import decoded_pixels
-from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec
+from fewshot_uq.backbones.precision import quickest_precision
+from fewshot_uq.config.backbone import DEFAULT_BACKBONE, BackboneSpec, Precision
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.data.data_set import DataSet, refuse_mixed_features
@@ -27,7 +29,9 @@ from fewshot_uq.fewshot.text import (
 from fewshot_uq.methods.base import Classes, Needs
 from fewshot_uq.methods.registry import class_of
 from fewshot_uq.methods.tasks import ImageTaskBuilder, TaskBuilder
-from fewshot_uq.results.provenance import BackboneRecord
+from fewshot_uq.results.provenance import BackboneRecord, Provenance
+from fewshot_uq.results.shards import WHOLE, Shard
+from fewshot_uq.results.store import EPISODES
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.executors import Workers
 from fewshot_uq.runtime.files import text_digest
@@ -206,13 +210,18 @@ class Features:
         limit = self.config.match_resolution and self._limit
         keys = (key for key in ("base", "calibration") if getattr(needs, key))
         data = [self.inputs.unseen[key].screened.fingerprint for key in keys]
-        return [text_digest(self.source.record.weights, limit, self.config.precision), *data]
+        return [
+            text_digest(self.source.record.weights_as_used, limit, self.config.precision),
+            *data,
+        ]
 
 
-def _loaded(spec: BackboneSpec, inputs: Inputs, config: Config) -> Backbone:
+def _loaded(
+    spec: BackboneSpec, inputs: Inputs, config: Config, precision: Precision = "float32"
+) -> Backbone:
     needs_statistics = not all(class_of(head).sets_statistics for head in config.heads)
     resolution = inputs.inside.screened.resolution
-    return load_backbone(spec, config.image_size, resolution, needs_statistics)
+    return load_backbone(spec, config.image_size, resolution, needs_statistics, precision)
 
 
 def _resolution_matched(inputs: Inputs, config: Config, image_size: int | None) -> str:
@@ -243,8 +252,21 @@ def _recorded(origin: FeatureOrigin, inputs: Inputs, config: Config) -> Backbone
     return BackboneRecord.model_validate(dict(origin) | stated)
 
 
-def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
-    """One for each backbone. All are loaded and tried now, so that none fails hours later."""
+def wished_precision(config: Config, workers: Workers, shard: Shard = WHOLE) -> Precision:
+    """`paper` magnifies rounding, and the CPUs that share a run may be of different kinds."""
+    is_shared = shard != WHOLE or not workers.executor.is_local
+    if config.protocol == "paper" or (is_shared and workers.device.type == "cpu"):
+        return "float32"
+    return quickest_precision(workers.device)
+
+
+def feature_sources(
+    inputs: Inputs, config: Config, precision: Precision = "float32", folder: Path | None = None
+) -> list[FeatureSource]:
+    """One for each backbone. All are loaded and tried now, so that none fails hours later.
+
+    The precision of features that are given, or that `folder` has results of, comes first.
+    """
     stored = [data for data in inputs.distinct if not data.pool.has_images]
     seeing = [head.label for head in config.heads if class_of(head).needs_images]
     if seeing and (lacking := [data for data in stored if data is not inputs.base]):
@@ -272,18 +294,24 @@ def feature_sources(inputs: Inputs, config: Config) -> list[FeatureSource]:
             f"{stored[0].label} holds features and the other data images. "
             "Name the one backbone that made the features with --backbone."
         )
+    earlier = Provenance.read(folder / EPISODES.record) if folder else None
     sources = []
     for spec in specs:
-        backbone = _loaded(spec, inputs, config)
+        if earlier and spec.label in earlier.backbones:
+            spec = spec.defaulting_to(earlier.backbones[spec.label].extraction_precision)
+        if stored:
+            spec = spec.defaulting_to(stored[0].pool.origin.extraction_precision or "float32")
+        backbone = _loaded(spec, inputs, config, precision)
         width = backbone.probe.shape[1]
         origin = backbone.origin(inputs.inside.screened)
         refuse_mixed_features(stored, {f"the backbone {spec.label}": (width, origin)})
-        log.info("%s: %d features at %d px.", spec.label, width, backbone.image_size)
+        about = spec.label, width, backbone.image_size, backbone.precision
+        log.info("%s: %d features at %d px, in %s.", *about)
         record = _recorded(origin, inputs, config)
         record.saw_test_classes = spec.saw_test_classes or record.saw_test_classes
         if spec.open_clip:
             refuse_claim_of_unseen(record.saw_test_classes, spec.label)
         own = text or [embedded_text(backbone, x, config, x is inputs.inside) for x in inputs.named]
         loaded = backbone if len(specs) == 1 else None
-        sources.append(FeatureSource(spec.label, width, record, spec, loaded, own))
+        sources.append(FeatureSource(spec.label, width, record, backbone.spec, loaded, own))
     return sources

@@ -8,7 +8,7 @@ from fewshot_uq.config.fewshot import CALIBRATION_EPISODES, Config
 from fewshot_uq.fewshot.calibration import with_steps
 from fewshot_uq.fewshot.draws import draw_episodes
 from fewshot_uq.fewshot.episode_plan import wanted_settings
-from fewshot_uq.fewshot.features import feature_sources
+from fewshot_uq.fewshot.features import feature_sources, wished_precision
 from fewshot_uq.fewshot.inputs import open_inputs
 from fewshot_uq.fewshot.learning import Learner
 from fewshot_uq.fewshot.lineup import line_up, tried_heads
@@ -35,7 +35,8 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
     fits_steps = not all(step.is_fitted for step in steps)
     inputs = open_inputs(config, lineup.needs, fits_steps)
     draws = draw_episodes(config, inputs, fits_steps)
-    sources = {source.label: source for source in feature_sources(inputs, config)}
+    precision = wished_precision(config, workers, shard)
+    sources = {x.label: x for x in feature_sources(inputs, config, precision, folder)}
     solver = Solver(config.protocol, prefers_kernel=config.solver == "auto")
 
     # Features are extracted when first needed, and only one backbone's are held at a time.

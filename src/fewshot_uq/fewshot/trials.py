@@ -83,7 +83,7 @@ def _digest(
     experiment_fields = experiment.model_dump(mode="json", exclude_defaults=True)
     head_fields = head.model_dump(mode="json", exclude_defaults=True) | {"code": None}
     drawn = episodes.setting, episodes.count, episodes.origin
-    backbone = source.label, source.record.weights
+    backbone = source.label, source.record.weights_as_used
     parts = [(experiment_fields, head_fields), drawn, backbone]
     return text_digest(json.dumps(parts, sort_keys=True))
 

@@ -94,8 +94,9 @@ class BackboneRecord(Part, BackboneIdentity):
     def differences(self, other: Self, what: str = "") -> Iterator[str]:
         if "unknown" in (self.saw_test_classes, other.saw_test_classes):  # it contradicts nothing
             other = other.model_copy(update={"saw_test_classes": self.saw_test_classes})
-        yield from super().differences(other, what)
-        if not self.is_same_backbone(other):
+        if found := list(super().differences(other, what)):
+            yield from found
+        elif not self.is_same_backbone(other):
             yield f"{what}has other weights, or gives other outputs, there than here"
 
 
@@ -230,6 +231,10 @@ class Provenance(Record):
                 head["cautions"].append(_USES_OTHER_IMAGES)
             if head["head"] == "reedl" and not head["code"] and "revision" not in head:
                 head["cautions"].append(_WRONG_WEIGHTS)
+        has_extracted = content["runs"][0]["config"].get("backbone")
+        if has_extracted and content["experiment"]["device"] == "cuda":
+            for backbone in content["backbones"].values():
+                backbone["extraction_precision"] = "float16"
         for cell in content["cells"]:
             head = content["heads"][cell["head"]]
             if not cell.get("engines") and "evidence" in head["options"]:

@@ -110,8 +110,11 @@ def _backbones(comparison: Comparison) -> Iterator[str]:
         side = f"On {dataset}, " if "dataset" in comparison.options.columns else ""
         if has_seen:
             yield side + sentence
-        if series.entry.backbone_record.resolution_matched == "no":
+        record = series.entry.backbone_record
+        if record.resolution_matched == "no":
             yield f"{side}{backbone}: the OOD images were sharper than the others, which is a cue."
+        if record.extraction_precision not in (None, "float32"):
+            yield f"{side}{backbone}: features were extracted in {record.extraction_precision}."
 
 
 def key(comparison: Comparison) -> Iterator[str]:
