@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import IO, NamedTuple
+from typing import Any, NamedTuple
 
 from filelock import FileLock
 
@@ -25,7 +25,7 @@ FREE_BYTES = 2**30
 class _Member(NamedTuple):
     name: str
     size: int
-    open: Callable[[], IO[bytes] | None]
+    open: Callable[[], Any]
 
 
 def _zip_members(archive: zipfile.ZipFile) -> Iterator[_Member]:
@@ -70,15 +70,11 @@ def _checked(members: Iterator[_Member], path: Path) -> list[_Member]:
 
 def _extract(members: list[_Member], folder: Path) -> None:
     """Not `extractall`: it has no filter before Python 3.11.4, and keeps backslashes in names."""
-    with progress_bar("Unpacking", len(members), "file") as bar:
-        for member in members:
-            target = folder.joinpath(*PureWindowsPath(member.name).parts)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source = member.open()
-            assert source is not None
-            with source, target.open("wb") as file:
-                shutil.copyfileobj(source, file)
-            bar.update()
+    for member in progress_bar("Unpacking", len(members), "file", iterable=members):
+        target = folder.joinpath(*PureWindowsPath(member.name).parts)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with member.open() as source, target.open("wb") as file:
+            shutil.copyfileobj(source, file)
 
 
 def unpack(path: Path) -> Path:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -24,6 +24,7 @@ from fewshot_uq.runtime.progress import log
 # Unrelated data sets often share names such as "cat", but not ImageNet's or CUB's.
 _IDENTIFYING_NAME = re.compile(r"n[0-9]{8}|[0-9]{3}\..+")
 COUNTER = re.compile(r"(?:c|cls|class|label|category|cluster)?[-_ ]?[0-9]+", re.IGNORECASE)
+Kind = TypeVar("Kind", bound="DataSet")
 
 
 def origin_of(source: Source, root: Path | None) -> str | None:
@@ -150,7 +151,7 @@ def unseen_part(data: DataSet, tested: DataSet, remedy: str) -> DataSet:
     return data.without(data.is_also_in(tested), f"that are also in {tested.label}")
 
 
-def ood_part(outside: DataSet, inside: DataSet) -> DataSet:
+def ood_part(outside: Kind, inside: DataSet) -> Kind:
     """Without in-distribution images, nor the classes that another source also happens to have."""
     names = shared_names(inside, outside)
     origin = inside.screened.origin

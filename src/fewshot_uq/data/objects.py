@@ -45,11 +45,8 @@ def _as_array(item: Any) -> np.ndarray:
 def dataset_labels(dataset: Any) -> list[str]:
     """The class of every item, by name where the data set has names."""
     label_of = getattr(dataset, "indices_to_labels", None)  # learn2learn's MetaDataset
-    labels = []
-    with progress_bar("Reading labels", len(dataset), "image") as bar:
-        for index in range(len(dataset)):
-            labels.append(class_name(label_of[index] if label_of else dataset[index][1]))
-            bar.update()
+    indices = progress_bar("Reading labels", len(dataset), "image", iterable=range(len(dataset)))
+    labels = [class_name(label_of[n] if label_of else dataset[n][1]) for n in indices]
     while type(dataset).__name__ in _WRAPPERS_THAT_KEEP_LABELS:
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)

@@ -39,21 +39,20 @@ def import_learn2learn() -> ModuleType:
 
 
 def _tasks(taskset: Any, key: tuple[int, ...], count: int) -> Iterator[list[int]]:
-    with progress_bar("Sampling with learn2learn", count, "episode") as bar:
-        for episode in range(count):
-            state = random.getstate()
-            random.seed(repr((*key, episode)))
-            try:
-                description = taskset.sample_task_description()
-            except (TypeError, ValueError) as error:
-                raise InputError(
-                    f"learn2learn could not draw a task ({first_line(error)}). On Python 3.11 and "
-                    "later NWays must come first; FusedNWaysKShots can filter labels too."
-                ) from error
-            finally:
-                random.setstate(state)
-            yield [item.index for item in description or ()]
-            bar.update()
+    episodes = progress_bar("Sampling with learn2learn", count, "episode", iterable=range(count))
+    for episode in episodes:
+        state = random.getstate()
+        random.seed(repr((*key, episode)))
+        try:
+            description = taskset.sample_task_description()
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"learn2learn could not draw a task ({first_line(error)}). On Python 3.11 and "
+                "later NWays must come first; FusedNWaysKShots can filter labels too."
+            ) from error
+        finally:
+            random.setstate(state)
+        yield [item.index for item in description or ()]
 
 
 def _by_class(task: list[int], labels: np.ndarray) -> np.ndarray:
