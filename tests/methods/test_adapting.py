@@ -2,9 +2,11 @@
 
 import copy
 import importlib.util
+from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from comparing import assert_same_episodes
 from helpers import layout
 from pandas.testing import assert_frame_equal
@@ -267,3 +269,33 @@ def test_a_checkpoint_without_statistics_serves_maml_alone(theirs, images, tmp_p
         assert [x.get("transductive", False) for x in heads["heads"].values()] == [False, True]
         with pytest.raises(InputError, match="for 3 ways, not 2"):
             fewshot_uq.run(**settings | {"ways": 2}, heads="maml")
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "finetune(steps=1,loss=inner.py:mine)",
+        "finetune(steps=1,loss=cross-entropy|inner.py:mine)",
+        "{head: finetune, steps: 1, per_setting: {1s: {loss: 'inner.py:mine'}}}",
+    ],
+)
+def test_a_loss_in_a_file_is_found_from_any_folder(images, tmp_path, monkeypatch, head):
+    (home := tmp_path / "home").mkdir()
+    (home / "inner.py").write_text("mine = lambda a, y: a.sum(1, True) / a.gather(1, y[:, None])")
+    (home / "mine.yaml").write_text(f"heads:\n- {head}")
+    monkeypatch.chdir(home)
+    first = fewshot_uq.run(**images, heads=[yaml.safe_load(head)], out=tmp_path / "out")
+    monkeypatch.chdir(tmp_path)
+    for config in tmp_path / "out" / "config.yaml", home / "mine.yaml":
+        again = fewshot_uq.run(config, **images, out=tmp_path / "out")
+        assert_frame_equal(again.per_episode(), first.per_episode())
+    assert not any("inner.py" in label for label in first.provenance["heads"])
+
+
+def test_a_stored_inner_loss_is_found_from_any_folder(tmp_path):
+    text = "id: digits\nnetwork: conv4\nobjective: maml\ninner_loss: inner.py:mine"
+    (tmp_path / "inner.py").touch()
+    (tmp_path / "c.yaml").write_text(text)
+    assert PretrainConfig.load(tmp_path / "c.yaml", {}).inner_loss == f"{tmp_path}/inner.py:mine"
+    typed = PretrainConfig.load(None, yaml.safe_load(text))
+    assert typed.inner_loss == f"{Path.cwd()}/inner.py:mine"

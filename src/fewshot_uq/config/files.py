@@ -15,7 +15,8 @@ from fewshot_uq.runtime.plugins import is_model_folder
 _PATH_KEYS = ("data_root", "episodes_from", "checkpoint", "class_names")
 _SOURCE_KEYS = ("id", "val", "test", "ood", "outliers", "base", "calibration", "shift", "source")
 _MODEL_KEYS = ("backbone", "model")
-_CODE_KEYS = (*_MODEL_KEYS, "heads", "head", "methods", "method", "network")
+_CODE_KEYS = (*_MODEL_KEYS, "heads", "head", "methods", "method", "network", "loss", "inner_loss")
+_FILE_IN_AN_OPTION = re.compile(r"(?<=[=|])\s*([^=|(),]+\.py)(?=:)")
 
 
 def list_configs(command: str = "run") -> dict[str, Path]:
@@ -84,7 +85,8 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
     if key == "prompt" and "{}" not in value:
         return anchored(value, value)
     if key in _CODE_KEYS and ".py:" in value:
-        return anchored(value, value.partition(".py:")[0] + ".py")
+        value = anchored(value, value.partition(".py:")[0] + ".py")
+        return _FILE_IN_AN_OPTION.sub(lambda file: anchored(file[1], file[1]), value)
     return (
         anchored(value, value) if key in _MODEL_KEYS and is_model_folder(folder / value) else value
     )

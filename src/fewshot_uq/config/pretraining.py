@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from fewshot_uq.config.backbone import CROP, Crop, ImageSize
 from fewshot_uq.config.experiment import DATA, CommandConfig
@@ -17,6 +24,7 @@ from fewshot_uq.config.networks import (
 from fewshot_uq.config.options import LIST, option
 from fewshot_uq.config.source import Source
 from fewshot_uq.config.specs import Epochs
+from fewshot_uq.runtime.plugins import absolute_code
 
 NETWORK, CLASSIFYING, EPISODIC, TRAINING = "network", "classification", "episodic", "training"
 MAML, CROSS_ENTROPY = "maml", "cross-entropy"
@@ -29,6 +37,7 @@ _KEYS_OF_OBJECTIVE = {
 }
 _MAML_DEFAULTS = {"ways": 5, "shots": 1, "optimizer": "adam", "weight_decay": 0.0}
 
+Loss = Annotated[str, AfterValidator(absolute_code)]
 _Several = Annotated[tuple[PositiveInt, ...], LIST]
 _Two = Annotated[int, Field(ge=2)]
 
@@ -81,7 +90,7 @@ class PretrainConfig(CommandConfig):
     meta_batch: PositiveInt = option("episodes a step, in each process", 4, "COUNT", MAML)
     inner_steps: PositiveInt = option("on a support set", 5, "COUNT", MAML)
     inner_rate: PositiveFloat = option("their learning rate", 0.01, "RATE", MAML)
-    inner_loss: str = option("or an evidential head's", CROSS_ENTROPY, "LOSS", MAML)
+    inner_loss: Loss = option("or an evidential head's", CROSS_ENTROPY, "LOSS", MAML)
     first_order: bool = option("leave out second derivatives", False, group=MAML)
     anil: bool = option("adapt only the classifier", False, group=MAML)
     shared_classifier: bool = option("one start for all classes, so any ways", False, group=MAML)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
@@ -18,7 +18,7 @@ from fewshot_uq.config.options import (
     parse_call,
 )
 from fewshot_uq.runtime.errors import InputError
-from fewshot_uq.runtime.plugins import absolute_reference, bound_options, code_name
+from fewshot_uq.runtime.plugins import absolute_code, absolute_reference, bound_options, code_name
 
 MOST_IN_A_SWEEP = 200
 
@@ -74,13 +74,31 @@ class HeadSpec(Options):
             )
         return gather_options(value, cls.model_fields)
 
+    def _with_texts(self, change: Callable[[str], str]) -> Self:
+        """Those among a built-in head's options, where `loss` may name a file."""
+
+        def changed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: changed(item) for key, item in value.items()}
+            if isinstance(value, list | tuple):
+                return type(value)(map(changed, value))
+            return change(value) if isinstance(value, str) else value
+
+        if self.code is not None or ":" in self.head:
+            return self
+        return self.model_copy(
+            update={"options": changed(self.options), "per_setting": changed(self.per_setting)}
+        )
+
     def absolute(self) -> Self:
-        """With its path, if it has one, absolute."""
-        return self.model_copy(update={"head": absolute_reference(self.head)})
+        """With its paths, if it has any, absolute."""
+        moved = self._with_texts(absolute_code)
+        return moved.model_copy(update={"head": absolute_reference(self.head)})
 
     @property
     def label(self) -> str:
-        options = bound_options(self.code) | self.options
+        without_files = self._with_texts(lambda text: re.sub(r"[^|]*\.py:", "", text))
+        options = bound_options(self.code) | without_files.options
         options = {name: x for name, x in options.items() if name not in self.varying}
         return self.name or call_text(_short(self.head), options)
 

@@ -12,7 +12,7 @@ from torch.func import functional_call
 from torch.nn.functional import batch_norm, cross_entropy
 from torch.overrides import TorchFunctionMode
 
-from fewshot_uq.config.pretraining import CROSS_ENTROPY
+from fewshot_uq.config.pretraining import CROSS_ENTROPY, Loss
 from fewshot_uq.config.specs import HeadSpec
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
 from fewshot_uq.methods.evidential import EvidentialHead
@@ -91,7 +91,7 @@ class AdaptingHead(Head):
 
     needs_images: ClassVar = True
 
-    loss: str = CROSS_ENTROPY  # or an evidential head, such as iedl or file.py:function
+    loss: Loss = CROSS_ENTROPY  # or an evidential head, such as iedl or file.py:function
     kl_weight: NonNegativeFloat = 0.1  # of an evidential loss
     statistics: str  # of batch norm: the `stored` ones, the `support` set's, or the `queries`' own
 

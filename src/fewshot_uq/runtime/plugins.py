@@ -96,6 +96,11 @@ def absolute_reference(reference: str) -> str:
     return str(Path(reference).expanduser().absolute()) if is_model_folder(reference) else reference
 
 
+def absolute_code(text: str) -> str:
+    """An option's value, with each `file.py:name` of `a|b` as it reads from any directory."""
+    return "|".join(absolute_reference(x.strip()) if ".py:" in x else x for x in text.split("|"))
+
+
 def definition(code: Any) -> Any:
     """The function or class behind a partial, a method or an object."""
     if isinstance(code, functools.partial):
