@@ -11,7 +11,6 @@ from fewshot_uq.fewshot.calibration import stored_steps
 from fewshot_uq.fewshot.draws import Draw
 from fewshot_uq.fewshot.fitting import Fitting, Purpose
 from fewshot_uq.fewshot.stream import PIECE, Batch, finished_pieces
-from fewshot_uq.methods.adaptation import AdaptingHead
 from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.methods.evidential import EvidentialHead
 from fewshot_uq.methods.registry import code_digest, is_built_in
@@ -79,12 +78,9 @@ class Plugins:
         tried = self.heads[label, episodes.setting.name]
         head = tried.head
         if is_built_in(head) and not head.learns:
-            if (
-                isinstance(head, AdaptingHead)
-                and (loss := head.evidential)
-                and not is_built_in(loss)
-            ):
-                return _of_loss(loss, episodes.setting, self.solver, [head.kl_weight])
+            loss, kl_weight = head.inner_loss() or (None, 0)
+            if loss and not is_built_in(loss):
+                return _of_loss(loss, episodes.setting, self.solver, [kl_weight])
             return None
         if isinstance(head, EvidentialHead) and not tried.fits_with_own_code:
             return _of_loss(head, episodes.setting, self.solver, self.solver.kl_weights)

@@ -130,6 +130,9 @@ class AdaptingHead(Head):
     def ood_score(self) -> str:  # type: ignore[override]
         return self.evidential.ood_score if self.evidential else "max_prob"
 
+    def inner_loss(self) -> tuple[EvidentialHead, float] | None:
+        return (self.evidential, self.kl_weight) if self.evidential else None
+
     def check_ways(self, n_way: int) -> None:
         if self.evidential:
             self.evidential.check_ways(n_way)

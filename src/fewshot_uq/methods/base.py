@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import torch
 from pydantic import model_validator
@@ -20,6 +20,9 @@ from fewshot_uq.sampling.sampler import Layout, draw_inside
 from fewshot_uq.solvers.problem import Objective, Problem
 from fewshot_uq.solvers.solver import Solver
 from fewshot_uq.solvers.span import Span
+
+if TYPE_CHECKING:
+    from fewshot_uq.methods.evidential import EvidentialHead
 
 Learned = dict[str, Tensor]
 
@@ -278,6 +281,11 @@ class Head(Options):
         """Whether its tasks differ from those that the other heads share."""
         return self.learns or self.needs_images or type(self).embed is not Head.embed
 
+    @property
+    def keeps_features(self) -> bool:
+        """Whether what `embed` gives is to be followed by the features as they were."""
+        return False
+
     @model_validator(mode="after")
     def _learns_what_it_declares(self) -> Self:
         if self.learns != (type(self).learn is not Head.learn):
@@ -303,6 +311,10 @@ class Head(Options):
     @abstractmethod
     def fit(self, task: Task) -> Predictor:
         """Fit every episode of the task."""
+
+    def inner_loss(self) -> "tuple[EvidentialHead, float] | None":
+        """The loss that an option names, and its KL weight."""
+        return None
 
     def check_ways(self, n_way: int) -> None:
         """Raise `InputError` if the options do not suit this many classes."""

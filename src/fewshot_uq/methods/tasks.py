@@ -11,7 +11,6 @@ from torch import Tensor
 from fewshot_uq.backbones.backbone import Backbone
 from fewshot_uq.backbones.factory import Pooled
 from fewshot_uq.methods.base import Classes, Head, Learned, Task, Validation
-from fewshot_uq.methods.text_prior import TextPrior
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.threads import seeded_alone
 from fewshot_uq.solvers.solver import Solver
@@ -48,7 +47,7 @@ class TaskBuilder:
                 head.embed(x.clone(), learned) for x in self.features.split(_EMBEDDED_AT_ONCE)
             ]
         features = torch.cat(blocks)
-        if isinstance(head, TextPrior) and head.text_prior:
+        if head.keeps_features:
             features = torch.cat([features, self.features], 1)
         return replace(self, features=features, learned=learned)
 

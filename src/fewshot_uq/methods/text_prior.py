@@ -30,6 +30,10 @@ class TextPrior(Head):
     def needs(self) -> Needs:
         return super().needs._replace(text=self.needs_text or self.text_prior > 0)
 
+    @property
+    def keeps_features(self) -> bool:
+        return self.text_prior > 0
+
     def fit_transformed(self, task: Task) -> Predictor:
         if not self.text_prior:
             return super().fit_transformed(task)
