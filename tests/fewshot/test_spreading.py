@@ -72,6 +72,7 @@ def test_shards_join_to_the_single_runs_figures(cli, features, tmp_path):
     cli("report", *shards, shards[1]).refused("1/3 is repeated")
     cli("run", **settings, shard="2/3", seed=1, out=tmp_path / "stray")
     cli("report", *shards[:2], tmp_path / "stray").refused("2/3", "seed is 0 there and 1 here")
+    cli("report", tmp_path / "stray", *shards[:2]).refused("0/3, 1/3", "seed is 1 there and 0 here")
     cli("run", **settings, shard="3/3", out=tmp_path / "x").refused("from 0")
 
 

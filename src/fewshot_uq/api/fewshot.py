@@ -13,7 +13,7 @@ from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data.objects import Extracted
 from fewshot_uq.fewshot.exports import export_features
 from fewshot_uq.fewshot.runner import run_benchmark
-from fewshot_uq.report.fewshot.experiments import join_folders
+from fewshot_uq.report.fewshot.experiments import read_experiments
 from fewshot_uq.report.fewshot.results import Results
 from fewshot_uq.results.provenance import Provenance, planned_cells
 from fewshot_uq.results.shards import WHOLE, Shard
@@ -59,7 +59,7 @@ def run(
         with open_executor(ray) as executor:
             workers = Workers(executor, executor.device(checked.device))
             provenance = run_benchmark(checked, folder, share, workers)
-        (experiment,) = join_folders([folder])
+        (experiment,) = read_experiments([folder])
         experiment.provenance.cells = planned_cells(provenance.counts, experiment.provenance.cells)
         results = Results([experiment])
         weakref.finalize(results, cleanup.pop_all().close)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fewshot_uq.report.fewshot.experiments import join_folders
+from fewshot_uq.report.fewshot.experiments import read_experiments
 from fewshot_uq.report.fewshot.results import Results
 from fewshot_uq.report.networks.results import NetworkResults
 from fewshot_uq.report.networks.rows import network_entries
@@ -10,7 +10,7 @@ from fewshot_uq.report.networks.rows import network_entries
 
 def load_results(folder: str | Path, *more: str | Path) -> Results:
     """Open results folders: one run, its shards, or several runs to compare."""
-    return Results(join_folders([Path(name).expanduser() for name in (folder, *more)]))
+    return Results(read_experiments([Path(name).expanduser() for name in (folder, *more)]))
 
 
 def load_network_results(folder: str | Path, *more: str | Path) -> NetworkResults:

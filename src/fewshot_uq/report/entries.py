@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 
 from fewshot_uq.metrics.catalogue import METRICS, Column, own_score
 
@@ -91,6 +91,30 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     for item in items:
         groups[key(item)].append(item)
     return list(groups.values())
+
+
+class Joinable(Protocol):
+    """What one or more folders hold of the same work: its shards, its cells or its seeds."""
+
+    def can_join(self, other: Self) -> bool: ...
+
+    def joined(self, other: Self) -> Self: ...
+
+
+J = TypeVar("J", bound=Joinable)
+
+
+def join_folders(parts: Iterable[J]) -> list[J]:
+    """Each part joins the first earlier one that it can. The others stand side by side."""
+    found: list[J] = []
+    for part in parts:
+        for index, known in enumerate(found):
+            if known.can_join(part):
+                found[index] = known.joined(part)
+                break
+        else:
+            found.append(part)
+    return found
 
 
 def told_apart(

@@ -1,13 +1,15 @@
 """Joining results folders: those of one experiment merge, and others stand side by side."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from fewshot_uq.config.report import Interval
+from fewshot_uq.report.entries import join_folders
 from fewshot_uq.results.pieces import Cell, Piece, missing_episodes, read_cell
 from fewshot_uq.results.provenance import DisjointEpisodes, Provenance
 from fewshot_uq.results.shards import WHOLE, Shard
@@ -15,11 +17,24 @@ from fewshot_uq.runtime.errors import InputError, listed
 from fewshot_uq.runtime.outputs import DISJOINT_FOLDER
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Experiment:
     folders: tuple[Path, ...]
     provenance: Provenance
     kept_apart: str = ""  # why another folder given did not join it
+
+    def obstacles(self, other: Self) -> Iterator[str]:
+        yield from self.provenance.differences(other.provenance)
+        counts = self.provenance.counts
+        for cell, count in other.provenance.counts.items():
+            if counts.get(cell, count) != count:
+                yield f"{cell} has another episode count"
+
+    def can_join(self, other: Self) -> bool:
+        return not any(self.obstacles(other))
+
+    def joined(self, other: Self) -> "Experiment":
+        return Experiment(self.folders + other.folders, self.provenance.merged(other.provenance))
 
     def _why_unfinished(self, cell: Cell, is_missing: np.ndarray) -> str:
         shards = [Shard.parse(run.shard) for run in self.provenance.runs]
@@ -75,35 +90,20 @@ class Experiment:
         return *identity, prints[key], tuple(data.ood[ood].classes)
 
 
-def _refuse_repeated_shards(read: list[tuple[Path, Provenance]]) -> None:
-    for index, (folder, mine) in enumerate(read):
-        for other, theirs in read[:index]:
-            both = {run.shard for run in mine.runs} & {run.shard for run in theirs.runs}
-            is_same_work = mine.counts == theirs.counts and not any(mine.differences(theirs))
-            if is_same_work and (repeated := sorted(both - {str(WHOLE)})):
-                raise InputError(f"Shard {listed(repeated)} is repeated: in {other} and {folder}.")
+def _refuse_repeated_shards(first: Experiment, second: Experiment) -> None:
+    ours, theirs = ({run.shard for run in x.provenance.runs} for x in (first, second))
+    is_same_work = first.provenance.counts == second.provenance.counts and second.can_join(first)
+    if is_same_work and (repeated := sorted((ours & theirs) - {str(WHOLE)})):
+        where = f"{first.folders[0]} and {second.folders[0]}"
+        raise InputError(f"Shard {listed(repeated)} is repeated: in {where}.")
 
 
-def join_folders(folders: Sequence[Path]) -> list[Experiment]:
-    read = [(folder, Provenance.of(folder)) for folder in folders]
-    _refuse_repeated_shards(read)
-    experiments: list[Experiment] = []
-    for folder, provenance in read:
-        for index, known in enumerate(experiments):
-            counts = known.provenance.counts
-            obstacles = list(known.provenance.differences(provenance))
-            obstacles += [
-                f"{cell} has another episode count"
-                for cell, n in provenance.counts.items()
-                if counts.get(cell, n) != n
-            ]
-            if not obstacles:
-                merged = known.provenance.merged(provenance)
-                experiments[index] = Experiment((*known.folders, folder), merged, known.kept_apart)
-                break
-            experiments[index] = replace(
-                known, kept_apart=f" {folder} is another experiment: {obstacles[0]}."
-            )
-        else:
-            experiments.append(Experiment((folder,), provenance))
+def read_experiments(folders: Sequence[Path]) -> list[Experiment]:
+    parts = [Experiment((folder,), Provenance.of(folder)) for folder in folders]
+    for first, second in itertools.combinations(parts, 2):
+        _refuse_repeated_shards(first, second)
+    experiments = join_folders(parts)
+    for own, other in itertools.permutations(experiments, 2):
+        if obstacle := next(own.obstacles(other), None):
+            own.kept_apart = f" {other.folders[0]} is another experiment: {obstacle}."
     return experiments

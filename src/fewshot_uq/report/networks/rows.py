@@ -1,14 +1,14 @@
 """Reading whole-network folders: each method with its trained networks, joined over folders."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from fewshot_uq.metrics.catalogue import Column
-from fewshot_uq.report.entries import Entry, Measure, Point, told_apart
+from fewshot_uq.report.entries import Entry, Measure, Point, join_folders, told_apart
 from fewshot_uq.report.names import data_title, method_title, shift_title
 from fewshot_uq.results import networks as stored
 from fewshot_uq.results.statistics import Spread, spread
@@ -35,9 +35,9 @@ class Trained(NamedTuple):
 class NetworkEntry(Entry):
     plan: stored.Row
     record: stored.NetworkRecord
-    trained: dict[int, Trained] = field(default_factory=dict)  # by seed
-    planned: set[int] = field(default_factory=set)
-    notes: list[str] = field(default_factory=list)
+    trained: dict[int, Trained]  # by seed
+    planned: set[int]
+    notes: list[str]
 
     @property
     def title(self) -> str:
@@ -71,14 +71,19 @@ class NetworkEntry(Entry):
     def spread(self, column: Column) -> Spread:
         return spread([100 * each.result.by_column[column] for each in self.trained.values()])
 
-    def add_networks(self, plan: stored.Row, root: Path) -> None:
-        if plan.note and plan.note not in self.notes:
-            self.notes.append(plan.note)
-        for key in plan.networks:
-            self.planned.add(key.seed)
-            folder = key.folder_in(root)
-            if result := stored.finished_result(plan, folder):  # a repeated seed counts once
-                self.trained.setdefault(key.seed, Trained(folder, result))
+    def can_join(self, other: Self) -> bool:
+        ours, theirs = (x.plan.model_dump_json(exclude={"seeds", "note"}) for x in (self, other))
+        return ours == theirs
+
+    def joined(self, other: Self) -> Self:
+        """A repeated seed counts once."""
+        new = {seed: x for seed, x in other.trained.items() if seed not in self.trained}
+        return replace(
+            self,
+            trained=self.trained | new,
+            planned=self.planned | other.planned,
+            notes=list(dict.fromkeys(self.notes + other.notes)),
+        )
 
     def require_finished(self) -> None:
         if seeds := self.planned - self.trained.keys():
@@ -95,26 +100,32 @@ class OverSeeds(Measure[NetworkEntry]):
         return Point(*self.entry.spread(self.column)[:2])
 
 
+def _entries_in(folder: Path) -> Iterator[NetworkEntry]:
+    record = stored.NetworkRecord.of(folder)
+    for plan in record.rows:
+        trained = {}
+        for key in plan.networks:
+            if result := stored.finished_result(plan, key.folder_in(folder)):
+                trained[key.seed] = Trained(key.folder_in(folder), result)
+        yield NetworkEntry(
+            folder=folder,
+            label=plan.method,
+            confidence_score=plan.confidence_score,
+            ood_score=plan.ood_score,
+            oods=list(plan.testing.ood),
+            shifts=list(plan.testing.shift),
+            steps=plan.testing.steps,
+            shows_published=record.config.show_published,
+            plan=plan,
+            record=record,
+            trained=trained,
+            planned=set(plan.seeds),
+            notes=[plan.note] if plan.note else [],
+        )
+
+
 def network_entries(folders: Sequence[Path]) -> list[NetworkEntry]:
-    joined: dict[str, NetworkEntry] = {}
-    for folder in folders:
-        record = stored.NetworkRecord.of(folder)
-        for plan in record.rows:
-            entry = NetworkEntry(
-                folder=folder,
-                label=plan.method,
-                confidence_score=plan.confidence_score,
-                ood_score=plan.ood_score,
-                oods=list(plan.testing.ood),
-                shifts=list(plan.testing.shift),
-                steps=plan.testing.steps,
-                shows_published=record.config.show_published,
-                plan=plan,
-                record=record,
-            )
-            entry = joined.setdefault(plan.model_dump_json(exclude={"seeds", "note"}), entry)
-            entry.add_networks(plan, folder)
-    entries = list(joined.values())
+    entries = join_folders(entry for folder in folders for entry in _entries_in(folder))
     scopes = [(x.plan.training.network, x.plan.data) for x in entries]
     labels = told_apart(entries, [x.label for x in entries], scopes, lambda same: len(same) > 1)
     for entry, label in zip(entries, labels, strict=True):
