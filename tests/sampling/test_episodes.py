@@ -129,6 +129,8 @@ def put(key, index, value):
         (lambda a: a.update(query=a["query"] + 0.5), "whole numbers"),
         (lambda a: a.pop("query"), "needs the arrays"),
         (lambda a: a.update(fewshot_uq='{"format_version": 99}'), "newer"),
+        (lambda a: a.update(fewshot_uq='{"layouts": 3}'), "damaged"),
+        (lambda a: a.update(fewshot_uq="no JSON"), "damaged"),
         (lambda a: a.update(fewshot_uq='{"layouts": {"ood": "x"}}'), "other classes"),
     ],
 )

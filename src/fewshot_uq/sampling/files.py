@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from fewshot_uq.runtime.errors import InputError, first_line, listed
 from fewshot_uq.runtime.files import replacing, text_digest
@@ -17,6 +18,16 @@ from fewshot_uq.sampling.fixed_test import FixedTest
 from fewshot_uq.sampling.sampler import Layout
 
 EPISODES_FORMAT = 2  # adds `query_labels`, and is written only with them
+
+
+class _Header(BaseModel):
+    """A file from other code may have any part of it, or none."""
+
+    format_version: int = 1
+    origin: str | None = None
+    seed: int | None = None
+    layouts: dict[str, str] = {}  # each pool's fingerprint, by key
+    query_balance: PositiveFloat | None = None
 
 
 def stored_settings(folder: Path) -> list[tuple[int, int]]:
@@ -33,17 +44,18 @@ def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
     arrays = {"support": episodes.support, "query": episodes.query}
     arrays |= dict(zip(keys, episodes.ood, strict=True))
     layouts = zip(["support", *keys], [episode_set.inside, *episode_set.ood], strict=True)
-    header = {
-        "format_version": 1,
-        "origin": episode_set.origin,
-        "seed": episode_set.seed,
-        "layouts": {key: layout.fingerprint for key, layout in layouts},
-    }
+    header = _Header(
+        format_version=1,
+        origin=episode_set.origin,
+        seed=episode_set.seed,
+        layouts={key: layout.fingerprint for key, layout in layouts},
+    )
     if isinstance(episode_set, FixedTest):
         arrays = {"support": episodes.support}
     elif episodes.labels is not None:
         arrays["query_labels"] = episodes.labels
-        header |= {"format_version": EPISODES_FORMAT, "query_balance": episode_set.query_balance}
+        header.format_version = EPISODES_FORMAT
+        header.query_balance = episode_set.query_balance
     path = folder / f"{episode_set.setting.name}.npz"
     if path.exists():
         stored = _load(path)
@@ -52,7 +64,8 @@ def write_episodes(folder: Path, episode_set: EpisodeSet) -> Path:
         return path
     with replacing(path) as file:
         small = {key: rows.astype(np.int32) for key, rows in arrays.items()}
-        np.savez_compressed(file, allow_pickle=False, fewshot_uq=json.dumps(header), **small)
+        text = json.dumps(header.model_dump(exclude_unset=True))
+        np.savez_compressed(file, allow_pickle=False, fewshot_uq=text, **small)
     return path
 
 
@@ -137,8 +150,11 @@ def read_episodes(
         present = listed(setting_name(*setting) for setting in stored_settings(folder))
         raise InputError(f"{path} does not exist. The folder has {present}. Set --ways, --shots.")
     stored = _load(path)
-    header = json.loads(str(stored.pop("fewshot_uq", "{}")))
-    if header.get("format_version", EPISODES_FORMAT) > EPISODES_FORMAT:
+    try:
+        header = _Header.model_validate_json(str(stored.pop("fewshot_uq", "{}")))
+    except ValidationError as error:
+        raise InputError(f"{path}: 'fewshot_uq' is damaged. Write the file again.") from error
+    if header.format_version > EPISODES_FORMAT:
         raise InputError(f"{path} was written by a newer fewshot-uq. Upgrade to read it.")
     needed = ["support"] if test else ["support", "query"]
     if not set(needed) <= set(stored):
@@ -156,7 +172,7 @@ def read_episodes(
             log.info("%s has no '%s' rows: drawing them from %s.", path.name, key, layout.name)
             continue
         _check_rows(path, key, stored[key], available, layout)
-        if header.get("layouts", {}).get(key, layout.fingerprint) != layout.fingerprint:
+        if header.layouts.get(key, layout.fingerprint) != layout.fingerprint:
             raise InputError(f"{path} was made for other classes or sizes than {layout.name}'s.")
         arrays[key] = stored[key]
     if "query_labels" in stored and not test:
@@ -180,7 +196,7 @@ def read_episodes(
         ood=ood,
         origin=f"file {content}",
         given=arrays,
-        query_balance=header.get("query_balance"),
+        query_balance=header.query_balance,
     )
     episodes.refuse_split_groups(path)
     return episodes
