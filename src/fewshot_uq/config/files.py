@@ -12,6 +12,7 @@ from fewshot_uq.runtime.errors import InputError, suggestion
 from fewshot_uq.runtime.files import read_text
 from fewshot_uq.runtime.plugins import is_model_folder
 
+_READY = {"run": "*.yaml", "network": "networks/*.yaml", "pretrain": "pretraining/*.yaml"}
 _PATH_KEYS = ("data_root", "episodes_from", "checkpoint", "class_names")
 _SOURCE_KEYS = ("id", "val", "test", "ood", "outliers", "base", "calibration", "shift", "source")
 _MODEL_KEYS = ("backbone", "model")
@@ -24,10 +25,7 @@ def list_configs(command: str = "run") -> dict[str, Path]:
     package = Path(__file__).parents[1]
     in_checkout = package.parents[1] / "configs"
     folder = in_checkout if package.parent.name == "src" else package / "configs"
-    pattern = {"run": "*.yaml", "network": "networks/*.yaml", "pretrain": "pretraining/*.yaml"}[
-        command
-    ]
-    return dict(sorted((path.stem, path) for path in folder.glob(pattern)))
+    return dict(sorted((path.stem, path) for path in folder.glob(_READY[command])))
 
 
 def _config_path(name: str | Path) -> Path:
@@ -87,9 +85,9 @@ def _anchored(value: Any, key: str, folder: Path) -> Any:
     if key in _CODE_KEYS and ".py:" in value:
         value = anchored(value, value.partition(".py:")[0] + ".py")
         return _FILE_IN_AN_OPTION.sub(lambda file: anchored(file[1], file[1]), value)
-    return (
-        anchored(value, value) if key in _MODEL_KEYS and is_model_folder(folder / value) else value
-    )
+    if key in _MODEL_KEYS and is_model_folder(folder / value):
+        return anchored(value, value)
+    return value
 
 
 def read_config(name: str | Path) -> dict[str, Any]:

@@ -62,7 +62,7 @@ def _open_to_choice(pool: Pool, source: Source) -> Pool:
 def _read(place: Place) -> Pool:
     source = place.source
     path = place.path
-    pool = without_masks(read_place(place))
+    pool = without_masks(read_place(place, source.form))
     if not pool.has_images and path.is_file():
         pool = replace(pool, origin=published.with_published_origin(pool.origin, path))
     if own_split(path) is not None and (not source.classes or own_split(path) == place.split):

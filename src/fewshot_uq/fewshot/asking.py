@@ -41,7 +41,9 @@ class Queries:
     def _predictions(self, head: TriedHead, predict: Predictor, sets: Rows) -> Iterator[Prediction]:
         every = torch.cat(sets, 1)
         size = BLOCK_OF_PIXELS if head.head.needs_images else BLOCK
-        for rows in every.split(size, 1) if self.is_large and not head.transductive else [every]:
+        is_split = self.is_large and not head.transductive
+        blocks = every.split(size, 1) if is_split else [every]
+        for rows in blocks:
             if head.fits_with_own_code:
                 yield self._in_no_order(predict, rows)
             elif self.is_large:

@@ -85,7 +85,7 @@ def load(data: DataSet, form: ImageFormat | None) -> Loaded:
         kinds = ("features", "images") if form else ("images", "features")
         raise InputError(f"{source.label} holds {kinds[0]}, but the training data are {kinds[1]}.")
     if form is None:
-        if source.invert or source.resampling != "bilinear":
+        if source.invert or source.resampling == "nearest":
             raise InputError(f"{source.label} holds features, which cannot be inverted or resized.")
         return Loaded(data.label, source, screened, torch.from_numpy(pool.items))
     shape = (len(pool.items), form.channels, form.size, form.size)

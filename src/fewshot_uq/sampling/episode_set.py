@@ -122,9 +122,8 @@ class EpisodeSet:
         if self.outliers is None:
             return None
         key = self.seed, sampler.OUTLIERS, *self.setting
-        return self.outliers.draw(key, episodes, (1, self.setting.n_way * self.setting.n_shot))[
-            :, 0
-        ]
+        shape = 1, self.setting.n_way * self.setting.n_shot
+        return self.outliers.draw(key, episodes, shape)[:, 0]
 
     def _stand_ins(
         self,

@@ -104,7 +104,7 @@ def _splits(place: Place, form: str | None = None) -> Pool:
     everything, _ = parts_of_split(parts, "all", place.path)
     if everything[0].suffix.casefold() != ".parquet":
         place = replace(place, lists=(*folders.lists_in(place), *place.lists))
-        return read_split(place, parts, lambda path: _read(place.at(path, "all")))
+        return read_split(place, parts, lambda path: read_place(place.at(path, "all")))
     with suppress(InputError):  # a test split may lack labels
         pool = _shards(place, everything)
         if pool.has_images and set(pool.classes) <= synsets("mini_imagenet"):
@@ -146,7 +146,9 @@ def _folder(place: Place) -> Pool:
     """A folder round one data file or one folder, or with images/ beside annotations."""
     own, subfolders = place.tree.entries(place.path)
     if inner := _inner_folder(place):
-        pool = _read(replace(place, path=inner, lists=(*folders.lists_in(place), *place.lists)))
+        pool = read_place(
+            replace(place, path=inner, lists=(*folders.lists_in(place), *place.lists))
+        )
         left = [path.name for path in (*subfolders, *filter(is_image, own)) if path != inner]
         return pool.noted(f"no images from {listed(left)}") if left else pool
     if not any(place.tree.images(place.path)):
@@ -161,7 +163,7 @@ def _archive(place: Place, form: str | None = None) -> Pool:
     if place.path.is_dir():
         raise InputError(f"{place.path} is a folder, not an archive.")
     files.refuse_web_page(place.path)
-    pool = _read(place.at(unpack(place.path)), form)
+    pool = read_place(place.at(unpack(place.path)), form)
     return replace(pool, form=f"an archive of {pool.form}")
 
 
@@ -175,7 +177,7 @@ _CONTAINERS: dict[str, Callable[[Place], Pool]] = {
 FORMS = {"archive": _archive, **_CONTAINERS} | {name: its.load for name, its in FORMATS.items()}
 
 
-def _read(place: Place, form: str | None = None) -> Pool:
+def read_place(place: Place, form: str | None = None) -> Pool:
     if form == "archive":
         return _archive(place)
     if place.path.is_dir():
@@ -189,10 +191,6 @@ def _read(place: Place, form: str | None = None) -> Pool:
     return files.read_file(place, form)
 
 
-def read_place(place: Place) -> Pool:
-    return _read(place, place.source.form)
-
-
 def read_path(path: Path, split: str, form: str | None = None) -> Pool:
     """The pool at a path. Where that holds one file or folder a split, only `split` is read."""
-    return _read(Place(path.absolute(), Source(source=str(path)), split), form)
+    return read_place(Place(path.absolute(), Source(source=str(path)), split), form)

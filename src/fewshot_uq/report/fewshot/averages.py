@@ -52,14 +52,15 @@ def _averages(series: list[Series], over: str, options: EpisodeSelection) -> Ite
 
 def with_averages(series: list[Series], options: EpisodeSelection) -> list[Series]:
     """Those of one table, and then their averages."""
-    for over in filter(options.mean_over.__contains__, OVER):
-        series = [*series, *_averages(series, over, options)]
+    for over in OVER:
+        if over in options.mean_over:
+            series = [*series, *_averages(series, over, options)]
     return series
 
 
 def require_averages(series: Sequence[Series], mean_over: Sequence[str]) -> None:
-    for over in filter(mean_over.__contains__, OVER):
-        if not any(x.title_along(over) == AVERAGE for x in series):
+    for over in OVER:
+        if over in mean_over and not any(x.title_along(over) == AVERAGE for x in series):
             raise InputError(
                 f"--mean-over {over} needs two {OVER[over]} or more, and a row with a metric on "
                 "all of them. Name more results, or select others."

@@ -23,9 +23,10 @@ def _sweeps(series: list[Series]) -> list[Sweep]:
     joined: dict[Any, dict[Any, str]] = defaultdict(dict)
     for experiment in dict.fromkeys(x.entry.experiment for x in series):
         for sweep in experiment.provenance.sweeps:
-            for head in filter(heads.__contains__, sweep.values):
-                values = tuple(sweep.values[head][option] for option in sweep.options)
-                joined[sweep.of, sweep.options].setdefault(values, head)
+            for head, by_option in sweep.values.items():
+                if head in heads:
+                    values = tuple(by_option[option] for option in sweep.options)
+                    joined[sweep.of, sweep.options].setdefault(values, head)
     return [
         Sweep(
             of=of,
