@@ -50,7 +50,7 @@ class Experiments:
     def run(
         self, folder: str, backbone: str, extraction_precision: str = "float32", **settings: Any
     ) -> fewshot_uq.Results:
-        """All that the folder then holds. The precision is named, so that any CPU gives the same."""
+        """All that the folder then holds. The precision is named, so that CPUs agree."""
         stated = {"name": backbone, "extraction_precision": extraction_precision}
         usual = {
             "id": self.id,

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import FEATURE_HEADS, blobs, layout
-from other_device import DEVICE, OtherDevice
+from other_device import DEVICE, OtherDevice, apple_device
 from tasks import QUERY, SUPPORT, close, head, learned, predict
 
 from fewshot_uq import Task
@@ -52,9 +52,10 @@ class TestContract:
         for option, values in head(name).search_space.items():
             assert [getattr(head({"head": name, option: x}), option) for x in values] == values
 
-    def test_the_gpu_code_gives_the_same_metrics_and_stays_on_its_device(self, name):
+    @pytest.mark.parametrize("stand_in", [OtherDevice, apple_device])
+    def test_the_gpu_code_gives_the_same_metrics_and_stays_on_its_device(self, name, stand_in):
         fitting, chunk = one_chunk(name)
-        with OtherDevice():
+        with stand_in():
             found = fitting.to(DEVICE)(chunk)[name]
         expected = fitting(chunk)[name]
         assert found.columns == expected.columns

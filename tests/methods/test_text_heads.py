@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from other_device import DEVICE, OtherDevice
+from other_device import DEVICE, OtherDevice, apple_device
 from scipy.special import log_softmax, softmax
 from tasks import head, learned
 
@@ -138,6 +138,14 @@ def test_the_text_prior_follows_bayes_rule(name):
 def test_the_gpu_code_stays_on_its_device(name):
     with OtherDevice():
         found = predict(name, supports(3), TASKS.to(DEVICE)).probabilities.cpu()
+    np.testing.assert_allclose(found, predict(name, supports(3)).probabilities, atol=3e-3)
+
+
+@pytest.mark.parametrize("name", ["tip-adapter", "gda"])
+def test_it_needs_no_float64(name):
+    single = replace(TASKS, features=TASKS.features.float(), text=TASKS.text.float())
+    with apple_device():
+        found = predict(name, supports(3), single.to(DEVICE)).probabilities.cpu()
     np.testing.assert_allclose(found, predict(name, supports(3)).probabilities, atol=3e-3)
 
 

@@ -7,6 +7,8 @@ import importlib.util
 import os
 import subprocess
 import sys
+from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -16,12 +18,16 @@ from losses import TRACEABLE, objective_of
 
 from fewshot_uq.methods.edl import EDL
 from fewshot_uq.methods.iedl import IEDL
+from fewshot_uq.methods.prior_network import ReversePriorNetwork
+from fewshot_uq.methods.redl import ReEDL
 from fewshot_uq.solvers.cpu.engine import CpuEngine
 from fewshot_uq.solvers.cuda import engine as cuda
 from fewshot_uq.solvers.cuda.engine import CudaEngine
+from fewshot_uq.solvers.cuda.trial import check_trial_fit
 from fewshot_uq.solvers.problem import Objective, Problem, Unsupported
 from fewshot_uq.solvers.protocols import PAPER
 from fewshot_uq.solvers.span import Span
+from fewshot_uq.solvers.torch.engine import TorchEngine
 from fewshot_uq.solvers.traced import trace
 
 CPU, SHORT = torch.device("cpu"), PAPER._replace(kl_weights=(0.0, 0.5), max_iterations=4, history=3)
@@ -44,7 +50,7 @@ def test_the_interpreted_tests_pass(triton):
 
 def untried(objective, n_way):
     """The engine, with its loss checked against autograd, but spared the slow trial fit."""
-    with mock.patch.object(CudaEngine, "_compare_with_torch"), mock.patch.object(cuda, "_tried"):
+    with mock.patch.object(cuda, "check_trial_fit"), mock.patch.object(cuda, "_tried"):
         return CudaEngine(objective, n_way, PAPER.kl_weights, CPU)
 
 
@@ -167,7 +173,66 @@ def test_it_compiles_once_for_every_shape_and_option(
 
 def test_without_triton_the_reason_is_given(monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", None)
-    monkeypatch.delitem(sys.modules, "fewshot_uq.solvers.cuda.loss_code", raising=False)
-    monkeypatch.delattr("fewshot_uq.solvers.cuda.loss_code", raising=False)
     with pytest.raises(Unsupported, match="Triton failed with ModuleNotFoundError"):
         CudaEngine(EDL().objective(3, 1), 3, PAPER.kl_weights, CPU)
+
+
+@pytest.mark.parametrize("version", ["3.2.0", "3.4.0+git1234", "3.50.0", "4.5.0"])
+def test_another_triton_is_not_tried_and_the_reason_is_one_line(version, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", SimpleNamespace(__version__=version))
+    with pytest.raises(Unsupported, match=r"^the GPU kernel needs Triton 3\.5 to .*$") as caught:
+        CudaEngine(EDL().objective(3, 1), 3, PAPER.kl_weights, CPU)
+    assert str(caught.value).endswith(version)
+
+
+def test_losses_differ_in_the_name_that_tritons_cache_knows_them_by(triton):
+    from fewshot_uq.solvers.cuda.loss_code import loss_function
+
+    formulas = [trace(x.objective(3, 1), 3, PAPER.kl_weights).formula for x in (EDL(), IEDL())]
+    assert len({loss_function(x).__name__ for x in formulas}) == 2
+
+
+def try_out(engine, objective, n_way):
+    check_trial_fit(engine, objective, n_way, PAPER.kl_weights, CPU)
+
+
+@pytest.mark.parametrize(
+    ("objective", "n_way"),
+    [
+        (ReEDL().objective(10, 5), 10),  # it starts concave
+        (ReversePriorNetwork().objective(), 3),
+    ],
+)
+def test_the_trial_fit_accepts_a_sound_kernel_that_rounds_otherwise(objective, n_way):
+    try_out(CpuEngine(objective, n_way, PAPER.kl_weights), objective, n_way)
+
+
+def misreading(labels=lambda x: x, kl_weight=lambda x: x):
+    """An engine that is sound but for what its loss is given."""
+
+    def fit_scheduled(problem, schedule):
+        loss = problem.objective.per_row
+        wrong = Objective(lambda z, y, w: loss(z, labels(y), kl_weight(w)))
+        return TorchEngine().fit_scheduled(replace(problem, objective=wrong), schedule)
+
+    return SimpleNamespace(fit_scheduled=fit_scheduled)
+
+
+@pytest.mark.parametrize(
+    ("objective", "n_way", "engine"),
+    [
+        (EDL().objective(5, 1), 5, misreading(kl_weight=lambda x: 0.0 if x == 0.5 else x)),
+        (ReversePriorNetwork().objective(), 3, misreading(labels=lambda x: x.clamp_min(0))),
+        (ReEDL().objective(10, 5), 10, misreading(labels=lambda x: x.clamp_max(8))),
+    ],
+    ids=["a middle stage", "outliers", "the last class"],
+)
+def test_the_trial_fit_rejects_a_wrong_kernel(objective, n_way, engine):
+    with pytest.raises(Unsupported, match="trial fit disagrees"):
+        try_out(engine, objective, n_way)
+
+
+def test_a_kernel_that_no_trial_fit_can_check_is_not_used():
+    random = Objective(lambda z, y, w: (z - 1).square().sum(-1) * torch.rand(()))
+    with pytest.raises(Unsupported, match="no trial fit steady enough"):
+        try_out(TorchEngine(), random, 2)

@@ -1,6 +1,10 @@
+import math
+from unittest import mock
+
 import pytest
 import torch
 from helpers import supports, torch_optim_fit
+from other_device import DEVICE, OtherDevice
 
 from fewshot_uq.compiled.formula import compile_formula
 from fewshot_uq.methods.edl import EDL
@@ -155,3 +159,25 @@ def test_a_fit_that_runs_out_of_iterations_says_so(solver):
     assert not converged_fit(
         solver, features, labels, OBJECTIVES["iedl"], 1e-3, rules
     ).converged.any()
+
+
+@pytest.mark.parametrize("name", ["edl", "softmax"])
+def test_a_converged_fit_on_a_gpu_waits_once_in_16_evaluations(name):
+    features, labels = supports(3, 3, 4, 8)[0], labels_for(name, 12)
+    penalties = torch.tensor([1e-3, 1e-2, 1.0]).double()
+    loss = mock.Mock(wraps=OBJECTIVES[name].per_row)
+
+    def fit_on(device):
+        problem = Problem(Span(features.to(device)), labels.to(device), 3, Objective(loss))
+        return TorchEngine().fit_converged(problem, penalties.to(device), CONVERGED)
+
+    expected = fit_on("cpu")
+    evaluations = loss.call_count - 1  # after the one at the start
+    with OtherDevice() as device:
+        found = fit_on(DEVICE)
+        waits, uploads = device.waits, device.uploads
+        assert found.converged.cpu().all()
+        assert distance(with_bias(found).cpu(), with_bias(expected)) < 1e-3
+    assert evaluations > 16
+    assert waits <= 3 + math.ceil(evaluations / 16)
+    assert uploads == 3

@@ -2,6 +2,7 @@ import math
 
 import pytest
 import torch
+from other_device import DEVICE, apple_device
 from torch.nn import functional
 
 from fewshot_uq.training.augmentation import augmented
@@ -37,6 +38,17 @@ def test_rotations_reach_fifteen_degrees():
     angles = [math.degrees(math.atan2(*spot)) for spot in spots]
     assert (min(angles), max(angles)) == pytest.approx((-15, 15), abs=1)
     assert [float(spot.norm()) for spot in spots] == pytest.approx([45] * 200, abs=0.7)
+
+
+@pytest.mark.parametrize("kinds", [["flip"], ["zoom", "colour"], ["crop", "rotate"]])
+def test_an_apple_gpu_augments_alike(kinds):
+    images = torch.rand(20, 3, 8, 8)
+    torch.manual_seed(1)
+    expected = augmented(images, kinds, 12)
+    torch.manual_seed(1)
+    with apple_device():
+        found = augmented(images.to(DEVICE), kinds, 12).cpu()
+    torch.testing.assert_close(found, expected)
 
 
 def test_the_best_epoch_and_when_to_stop():

@@ -57,7 +57,7 @@ def run(
         refuse_writing_into(folder, checked.input_paths())
         checked = _with_protocol_of(folder, checked)
         with open_executor(ray) as executor:
-            workers = Workers(executor, executor.device(checked.device))
+            workers = Workers(executor, executor.device(checked.device, checked.precision))
             provenance = run_benchmark(checked, folder, share, workers)
         (experiment,) = read_experiments([folder])
         experiment.provenance.cells = planned_cells(provenance.counts, experiment.provenance.cells)

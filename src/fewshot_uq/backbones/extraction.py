@@ -17,6 +17,7 @@ from fewshot_uq.backbones.precision import computing_in
 from fewshot_uq.data.images import open_image, to_rgb
 from fewshot_uq.data.pool import Pool, StoredImage
 from fewshot_uq.data.screening import Screened
+from fewshot_uq.runtime.devices import pinned, sent
 from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.executors import Executor, Workers, exact_arithmetic
 from fewshot_uq.runtime.files import cache_folder, replacing, text_digest
@@ -28,14 +29,14 @@ _CACHE_FORMAT = 1
 _CPU_BATCH_PIXELS = 5 * 224**2  # small enough for the activations to stay in the processor's cache
 
 
-def _batch_size(backbone: Backbone, device: torch.device) -> int:
+def batch_size(backbone: Backbone, device: torch.device) -> int:
     """A power of two, so that batches never straddle blocks."""
     pixels = _CPU_BATCH_PIXELS * (1 if device.type == "cpu" else 16)
     return min(BLOCK, 1 << max(0, (pixels // backbone.image_size**2).bit_length() - 1))
 
 
 def _forward(backbone: Backbone, pixels: Tensor, device: torch.device) -> np.ndarray:
-    batch = pixels.to(device, non_blocking=device.type == "cuda")  # only there is it pinned
+    batch = sent(pixels, device)
     with computing_in(backbone.precision, device):
         features = backbone.features(batch).cpu().numpy()
     if backbone.precision == "float16" and not np.isfinite(features).all():  # past its range
@@ -49,7 +50,7 @@ class _Extraction:
 
     backbone: Backbone
     resolution: tuple[int, int] | None
-    device: torch.device | None = None
+    device: torch.device
 
     def to(self, device: torch.device) -> Self:
         self.backbone.module.to(device, memory_format=self.backbone.memory_format)  # type: ignore[call-overload]
@@ -57,13 +58,10 @@ class _Extraction:
 
     def pixels(self, contents: list[bytes | np.ndarray]) -> Tensor:
         images = (to_rgb(open_image(content)) for content in contents)
-        batch = torch.from_numpy(
-            np.stack([self.backbone.resized(x, self.resolution) for x in images])
-        )
-        return batch.pin_memory() if self.device and self.device.type == "cuda" else batch
+        batch = np.stack([self.backbone.resized(x, self.resolution) for x in images])
+        return pinned(torch.from_numpy(batch), self.device)
 
     def __call__(self, contents: list[bytes | np.ndarray]) -> np.ndarray:
-        assert self.device is not None
         return _forward(self.backbone, self.pixels(contents), self.device)
 
 
@@ -75,8 +73,8 @@ def _computed_blocks(
 ) -> Generator[np.ndarray, None, None]:
     executor, device = workers
     backbone = backbone.for_extraction
-    work = _Extraction(backbone, resolution)
-    size = _batch_size(backbone, device)
+    work = _Extraction(backbone, resolution, device)
+    size = batch_size(backbone, device)
     batches = (
         [image.fetch() for image in b[i : i + size]] for b in blocks for i in range(0, len(b), size)
     )

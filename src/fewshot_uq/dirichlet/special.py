@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
+from fewshot_uq.runtime.devices import is_apple
+
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _SERIES_FROM = 20.0  # from here on, each series below is good to 1e-14
 
@@ -23,7 +25,7 @@ Function = TypeVar("Function", bound=Callable[..., Tensor])
 
 def widest_float(device: torch.device) -> torch.dtype:
     """float64, except on Apple's GPUs, which lack it."""
-    return torch.float32 if device.type == "mps" else torch.float64
+    return torch.float32 if is_apple(device) else torch.float64
 
 
 def in_double(function: Function) -> Function:

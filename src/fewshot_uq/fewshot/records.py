@@ -29,6 +29,7 @@ from fewshot_uq.results.provenance import (
 )
 from fewshot_uq.results.shards import Shard
 from fewshot_uq.runtime.devices import environment
+from fewshot_uq.runtime.executors import Workers
 from fewshot_uq.steps import Step
 
 # Raise it with any change that moves figures, so that old and new ones never share a folder.
@@ -132,13 +133,13 @@ def _data_record(inputs: Inputs) -> DataSets:
     )
 
 
-def run_record(config: Config, lineup: Lineup, shard: Shard, device: torch.device) -> Run:
+def run_record(config: Config, lineup: Lineup, shard: Shard, workers: Workers) -> Run:
     return Run(
         started=datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds"),
         shard=str(shard),
         config=config.model_dump(mode="json", exclude_none=True),
         sweeps=lineup.sweeps,
-        **environment(device),
+        **environment(workers.device, workers.executor.device_name(workers.device)),
     )
 
 

@@ -51,7 +51,7 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
     config_used = resolved_config(config, inputs, draws, sources.values())
     provenance = provenance_of(
         experiment_record(config, inputs, draws, steps, workers.device),
-        run_record(config_used, lineup, shard, workers.device),
+        run_record(config_used, lineup, shard, workers),
         inputs=inputs,
         sources=sources.values(),
         lineup=lineup,

@@ -94,7 +94,7 @@ class Validator:
     def __init__(self, config: Config, folder: Path | None) -> None:
         """`config` names validation classes where a run's names those of the test."""
         executor = Executor()
-        self.workers = workers = Workers(executor, executor.device(config.device))
+        self.workers = workers = Workers(executor, executor.device(config.device, config.precision))
         lineup = line_up(config.heads, wanted_settings(config), config.protocol)
         self.steps = build_steps(config.steps)
         self.inputs = inputs = open_inputs(config, lineup.needs)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fewshot_uq.compiled.products import combinations, inner_products
 from fewshot_uq.methods.base import Prediction, Predictor, Task, unit_length, widened
+from fewshot_uq.methods.cholesky import cholesky, solved
 from fewshot_uq.methods.scaling import Scale, ScaledHead
 
 
@@ -53,7 +54,7 @@ class Density(ScaledHead):
         gram = widened(inner_products(support, support))
         gram.diagonal(dim1=1, dim2=2).add_(self.ridge)
         targets = widened(one_hot).expand(len(support), -1, -1) - 1 / one_hot.shape[1]
-        coefficients = torch.cholesky_solve(targets, torch.linalg.cholesky_ex(gram).L)
+        coefficients = solved(cholesky(gram), targets)
         return combinations(coefficients.mT.to(support), support)
 
     def _outputs(self, support: Tensor, one_hot: Tensor, images: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from fewshot_uq.compiled.products import inner_products
 from fewshot_uq.methods.base import Head, Prediction, Predictor, Task, widened
 from fewshot_uq.methods.density import embedded
 from fewshot_uq.methods.scaling import left_out_of_folds, likeliest_factor
+from fewshot_uq.runtime.devices import on_host_for_apple
 
 _MEANS_WEIGHT = 2  # in the scatter, each class mean counts as this many images
 _CONTRAST = 0.5  # the most that the distance to the other classes offsets that to the nearest
@@ -24,6 +25,8 @@ _FOLDS = 10
 _USUAL_JITTER, _USUAL_PAIRS = 0.1, 2  # a prior for the jitter, and its weight
 _GUESS, _GUESS_WEIGHT = 6.0, 10.0  # of the logits' scale; the weight is its log's precision
 _TINY = 1e-9
+_lu_factor = on_host_for_apple(torch.linalg.lu_factor_ex)
+_lu_solve = on_host_for_apple(torch.linalg.lu_solve)
 
 
 class _Likeness(NamedTuple):
@@ -62,8 +65,8 @@ class _Discriminant:
         scatter = members.sum(1).diag() + shares @ (_MEANS_WEIGHT * shares - members).T
         system = gram @ scatter
         system.diagonal(dim1=1, dim2=2).add_(ridge[:, 0])
-        lu, pivots, _ = torch.linalg.lu_factor_ex(system)
-        means = shares - scatter @ torch.linalg.lu_solve(lu, pivots, plain := gram @ shares)
+        lu, pivots, _ = _lu_factor(system)
+        means = shares - scatter @ _lu_solve(lu, pivots, plain := gram @ shares)
         squares = (plain * means).sum(1, keepdim=True).clamp_min(_TINY)
         return cls(scatter, (lu, pivots), means, squares, 1 - members.shape[1] / members.sum())
 
@@ -73,7 +76,7 @@ class _Discriminant:
 
     def squared_distances(self, kernel: Tensor) -> Tensor:
         """(E, any, N), of images of unit length."""
-        shrunk = torch.linalg.lu_solve(*self.factors, kernel.mT).mT * (kernel @ self.scatter)
+        shrunk = _lu_solve(*self.factors, kernel.mT).mT * (kernel @ self.scatter)
         return 1 - shrunk.sum(2, keepdim=True) + self.squares - 2 * kernel @ self.means
 
 

@@ -6,6 +6,7 @@ from pydantic import NonNegativeFloat
 from torch import Tensor
 
 from fewshot_uq.methods.base import Task, widened
+from fewshot_uq.methods.cholesky import cholesky, solved
 from fewshot_uq.methods.zero_shot import ZeroShot, best_candidate, neutral_without_images
 
 _ALPHAS = [1e-4, 1e-3, 1e-2, 0.1, 1.0, 10.0, 100.0]  # the authors'
@@ -18,7 +19,7 @@ def _solved(scatter: Tensor, ridge: Tensor, means: Tensor) -> Tensor:
 
     def solve(gram: Tensor, rows: Tensor) -> Tensor:
         shifted = gram + ridge * torch.eye(gram.shape[1], dtype=gram.dtype, device=gram.device)
-        return torch.cholesky_solve(rows.mT, torch.linalg.cholesky_ex(shifted).L).mT
+        return solved(cholesky(shifted), rows.mT).mT
 
     if scatter.shape[1] >= scatter.shape[2]:
         return solve(scatter.mT @ scatter, means)

@@ -6,12 +6,13 @@ from torch import Tensor
 
 from fewshot_uq.compiled.products import inner_products
 from fewshot_uq.methods.base import Prediction, Predictor, Task, cosines_to, unit_length, widened
+from fewshot_uq.methods.cholesky import cholesky, solved
 from fewshot_uq.methods.scaling import ScaledHead
 
 
 def _coefficients(factor: Tensor, one_hot: Tensor) -> Tensor:
     """(E, M, N): the posterior means are the cosines times these."""
-    return torch.cholesky_solve(widened(2 * one_hot - 1).expand(len(factor), -1, -1), factor)
+    return solved(factor, widened(2 * one_hot - 1).expand(len(factor), -1, -1))
 
 
 class GaussianProcess(ScaledHead):
@@ -30,7 +31,7 @@ class GaussianProcess(ScaledHead):
         """(E, M, M): the Cholesky factor of the noisy kernel."""
         kernel = widened(inner_products(support, support))
         kernel.diagonal(dim1=1, dim2=2).add_(self.noise)
-        return torch.linalg.cholesky_ex(kernel).L
+        return cholesky(kernel)
 
     def _means(self, support: Tensor, one_hot: Tensor, images: Tensor) -> Tensor:
         cosines = widened(cosines_to(support, images))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fewshot_uq.methods.base import widened
+from fewshot_uq.methods.cholesky import cholesky
 
 
 class LowRank(NamedTuple):
@@ -22,7 +23,7 @@ class LowRank(NamedTuple):
         """From <U, U>, (E, N, R, R)."""
         gram = widened(gram)
         identity = torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
-        factor = torch.linalg.cholesky_ex(gram + identity).L
+        factor = cholesky(gram + identity)
         whitening = torch.linalg.solve_triangular(factor, identity.expand_as(factor), upper=False)
         return cls(whitening, 2 * factor.diagonal(dim1=-2, dim2=-1).log().sum(-1))
 

@@ -24,6 +24,7 @@ from fewshot_uq.methods.base import (
     unit_length,
     widened,
 )
+from fewshot_uq.methods.cholesky import cholesky, solved
 from fewshot_uq.methods.density import embedded
 from fewshot_uq.methods.text_prior import TextPrior
 from fewshot_uq.runtime.errors import InputError
@@ -135,9 +136,9 @@ def _fitted(task: Task) -> Callable[[Tensor], _Answer]:
         scatter = task.support.split(widths, 2)[1] - means[:, task.labels]
         ridge = (numbers["ridge"][0] + numbers["ridge"][1] * math.log(size / 25)).exp()
         gram = widened(inner_products(scatter, scatter))
-        factor = torch.linalg.cholesky_ex(gram + ridge * torch.eye(size).to(gram)).L
-        solved = torch.cholesky_solve(widened(inner_products(means, scatter)).mT, factor)
-        discriminants = means - combinations(solved.mT.to(scatter), scatter)
+        factor = cholesky(gram + ridge * torch.eye(size).to(gram))
+        shares = solved(factor, widened(inner_products(means, scatter)).mT)
+        discriminants = means - combinations(shares.mT.to(scatter), scatter)
     lengths = (discriminants * means).sum(2, keepdim=True).clamp_min(1e-12).sqrt()
     scale = (numbers["scale"][:2] @ by_shots + numbers["scale"][2] * math.log(task.n_way / 5)).exp()
     weights = scale * discriminants / lengths

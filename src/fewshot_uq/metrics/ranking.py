@@ -4,6 +4,10 @@ import torch
 from torch import Tensor
 
 from fewshot_uq.dirichlet.special import widest_float
+from fewshot_uq.runtime.devices import on_host_for_apple
+
+_cummax = on_host_for_apple(torch.cummax)
+_cummin = on_host_for_apple(torch.cummin)
 
 
 class Ranking:
@@ -26,9 +30,9 @@ class Ranking:
         position = torch.arange(size, device=scores.device).expand_as(order)
         found = torch.nn.functional.pad(self.hits.cumsum(-1), (1, 0))
         is_tied = ranked[..., 1:] == ranked[..., :-1]
-        above = position.masked_fill(torch.nn.functional.pad(is_tied, (1, 0)), 0).cummax(-1).values
+        above = _cummax(position.masked_fill(torch.nn.functional.pad(is_tied, (1, 0)), 0), -1)[0]
         ends = (position + 1).masked_fill(torch.nn.functional.pad(is_tied, (0, 1)), size)
-        through = ends.flip(-1).cummin(-1).values.flip(-1)
+        through = _cummin(ends.flip(-1), -1)[0].flip(-1)
         self.above, self.hits_above = above.to(wide), found.gather(-1, above)
         self.through, self.hits_through = through.to(wide), found.gather(-1, through)
 

@@ -14,6 +14,7 @@ from fewshot_uq.config.source import Source
 from fewshot_uq.data.data_set import DataSet, unseen_part
 from fewshot_uq.data.groups import rows_of_each, rows_of_same_group
 from fewshot_uq.data.splits import known_test_classes
+from fewshot_uq.runtime.devices import pinned
 from fewshot_uq.runtime.errors import InputError, MissingSplitError, listed
 from fewshot_uq.runtime.progress import log
 from fewshot_uq.sampling.sampler import Layout
@@ -97,8 +98,7 @@ class Images:
 
     def take(self, rows: Tensor, device: torch.device) -> Tensor:
         """On the host, ready to be sent to the device."""
-        pixels = torch.from_numpy(self.pixels[rows.numpy()])
-        return pixels.pin_memory() if device.type == "cuda" else pixels
+        return pinned(torch.from_numpy(self.pixels[rows.numpy()]), device)
 
 
 def decoded(data: DataSet, record: BackboneRecord) -> Images:

@@ -104,7 +104,7 @@ class Episodic(nn.Module):
         return np.concatenate([drawn.support, drawn.query], 2)
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
-        rank, size = self.processes
+        rank, size = self.processes.rank, self.processes.size
         rows = self._episodes(epoch, -(-self.config.episodes // size) * size)[rank::size]
         return torch.from_numpy(rows).flatten(1).unbind()
 

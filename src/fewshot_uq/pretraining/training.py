@@ -16,6 +16,7 @@ from fewshot_uq.methods.tasks import TaskBuilder
 from fewshot_uq.pretraining.data import Images
 from fewshot_uq.pretraining.objectives import OBJECTIVES, Classification, Episodic, memory_format
 from fewshot_uq.pretraining.validation import judged, validation_episodes
+from fewshot_uq.runtime.devices import sent
 from fewshot_uq.sampling.episodes import Episodes
 from fewshot_uq.training.augmentation import augmented
 from fewshot_uq.training.checkpoint import About
@@ -89,7 +90,7 @@ class BackboneTrainer(Trainer):
         return torch.autocast(self.device.type, self.dtype, self.dtype != torch.float32)
 
     def _on_device(self, pixels: Tensor) -> Tensor:
-        return pixels.to(self.device, non_blocking=True).permute(0, 3, 1, 2).float().div_(255)
+        return sent(pixels, self.device).permute(0, 3, 1, 2).float().div_(255)
 
     def batches(self, epoch: int) -> Sequence[Tensor]:
         # A new one each epoch, so that a checkpoint needs none of its state.
@@ -107,7 +108,7 @@ class BackboneTrainer(Trainer):
         images = augmented(self._on_device(batch[0]), self.config.augment, self.size)
         images = normalised(images, self.record.mean, self.record.std)
         with self._mixed():
-            return self.in_step(images, batch[1].to(self.device, non_blocking=True))
+            return self.in_step(images, sent(batch[1], self.device))
 
     def rate(self, progress: float) -> float:
         return rate_at(self.config, progress)

@@ -3,15 +3,16 @@
 import functools
 import os
 import sys
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, NamedTuple, Protocol, Self, TypeVar
 from unittest import mock
 
 import torch
 
-from fewshot_uq.runtime.devices import choose_device
+from fewshot_uq.runtime.devices import choose_device, cpu_instead, device_name, free_gpu_memory
 from fewshot_uq.runtime.errors import InputError, first_line, import_extra
+from fewshot_uq.runtime.gpu_actors import RETRIES, Gpu, GpuActors, NoUsableGpu
 from fewshot_uq.runtime.plugins import MODULE_PREFIX
 from fewshot_uq.runtime.threads import ordered_map, run_ahead
 
@@ -65,12 +66,14 @@ class Executor:
 
     is_local = True
 
-    def device(self, name: str) -> torch.device:
-        return choose_device(name)
+    def device(self, name: str, precision: str) -> torch.device:
+        return choose_device(name, precision)
+
+    def device_name(self, device: torch.device) -> str:
+        return device_name(device)
 
     def free_gpu_memory(self, device: torch.device) -> int:
-        torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(device)[0]
+        return free_gpu_memory(device)
 
     def map(
         self, work: Work[Job, Result], jobs: Iterable[Job], device: torch.device
@@ -99,6 +102,10 @@ def _do_on_worker(references: list[Any], device: torch.device, job: Any) -> Any:
         return _fetched(references[0], device)(job)
 
 
+def _call(function: Callable[..., Result], *arguments: Any) -> Result:
+    return function(*arguments)
+
+
 class RayExecutor(Executor):
     """Only this process reads images and writes files, so nodes need no shared disk."""
 
@@ -106,16 +113,37 @@ class RayExecutor(Executor):
 
     def __init__(self, ray: Any) -> None:
         self.ray = ray
+        self.actors = GpuActors(ray)
+        self.gpus: list[Gpu] = []
+        self._call = ray.remote(num_cpus=1, max_retries=RETRIES)(_call)
 
-    def device(self, name: str) -> torch.device:
-        has_gpus = self.ray.cluster_resources().get("GPU", 0) > 0
-        names = ("auto", "cpu", "cuda") if has_gpus else ("auto", "cpu")
+    def _count(self, resource: str) -> int:
+        return int(self.ray.cluster_resources().get(resource, 0))
+
+    def device(self, name: str, precision: str) -> torch.device:
+        names = ("auto", "cpu", "cuda") if self._count("GPU") else ("auto", "cpu")
         if name not in names:
             raise InputError(f"This Ray cluster has no device '{name}'. Use --device auto.")
-        return torch.device("cuda" if has_gpus and name != "cpu" else "cpu")
+        if name == "cpu" or not self._count("GPU"):
+            return torch.device("cpu")
+        try:
+            self.gpus = self.actors.claim(self._count("GPU"))
+        except NoUsableGpu as fault:
+            self.actors.release()
+            return cpu_instead(name, str(fault))
+        return torch.device("cuda")
+
+    def device_name(self, device: torch.device) -> str:
+        if device.type == "cuda":
+            return ", ".join(sorted({gpu.name for gpu in self.gpus}))
+        return self._start_task(device_name, device)()
 
     def free_gpu_memory(self, device: torch.device) -> int:
-        return 16 * 2**30  # a guess: a chunk that does not fit is halved on its worker
+        return min(gpu.free_memory for gpu in self.gpus)
+
+    def _start_task(self, function: Callable[..., Result], *arguments: Any) -> Callable[[], Result]:
+        """On any CPU. Returns a function that waits for the result."""
+        return functools.partial(self.ray.get, self._call.remote(function, *arguments))
 
     def map(
         self, work: Work[Job, Result], jobs: Iterable[Job], device: torch.device
@@ -123,15 +151,13 @@ class RayExecutor(Executor):
         for name, module in list(sys.modules.items()):
             if name.startswith(MODULE_PREFIX):  # workers cannot import the user's files
                 self.ray.cloudpickle.register_pickle_by_value(module)
-        resource = "GPU" if device.type == "cuda" else "CPU"
-        remote = self.ray.remote(
-            num_cpus=1, num_gpus=int(resource == "GPU"), max_calls=0, max_retries=5
-        )(_do_on_worker)
+        is_on_gpus = device.type == "cuda"
+        start = self.actors.start if is_on_gpus else self._start_task
+        ahead = 4 * max(1, self._count("GPU" if is_on_gpus else "CPU"))
         shared = [self.ray.put(work)]  # in a list, so that Ray does not unpickle it for every job
-        ahead = 4 * int(self.ray.cluster_resources().get(resource, 1))
-        started = (remote.remote(shared, device, job) for job in jobs)
+        started = (start(_do_on_worker, shared, device, job) for job in jobs)
         try:
-            yield from map(self.ray.get, run_ahead(started, ahead))
+            yield from (result() for result in run_ahead(started, ahead))
         except InputError as error:
             raise getattr(error, "cause", error) from None  # without the worker's traceback
 
@@ -147,6 +173,16 @@ def _start_private_cluster(ray: Any) -> None:
         )
 
 
+def _join(ray: Any, address: str) -> None:
+    try:
+        if address == "local":
+            _start_private_cluster(ray)
+        else:
+            ray.init(address, logging_level="ERROR")
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"No Ray cluster is at '{address}': {first_line(error)}") from None
+
+
 @contextmanager
 def open_executor(ray_address: str | None) -> Iterator[Executor]:
     """Threads, or the Ray cluster at an address: `auto` finds one and `local` starts one."""
@@ -157,17 +193,10 @@ def open_executor(ray_address: str | None) -> Iterator[Executor]:
     if ray_address == "local":
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # on any system: stay on loopback
     ray = import_extra("ray", "--ray")
-    if ray.is_initialized():
-        yield RayExecutor(ray)
-        return
-    try:
-        if ray_address == "local":
-            _start_private_cluster(ray)
-        else:
-            ray.init(ray_address, logging_level="ERROR")
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"No Ray cluster is at '{ray_address}': {first_line(error)}") from None
-    try:
-        yield RayExecutor(ray)
-    finally:
-        ray.shutdown()
+    with ExitStack() as undo:
+        if not ray.is_initialized():
+            _join(ray, ray_address)
+            undo.callback(ray.shutdown)
+        executor = RayExecutor(ray)
+        undo.callback(executor.actors.release)
+        yield executor

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from fewshot_uq.compiled.products import inner_products
 from fewshot_uq.dirichlet.special import widest_float
+from fewshot_uq.runtime.devices import on_host_for_apple
 from fewshot_uq.runtime.threads import unlocked_cached_property
 
 _SHIFT = 0.05  # of the mean squared row norm; it changes the path to the minimum, not the minimum
@@ -85,6 +86,7 @@ class Span:
         return shifted_inverse(self.gram, self.shift)
 
 
+@on_host_for_apple
 def shifted_inverse(gram: Tensor, shift: Tensor | float) -> Tensor:
     """(gram + shift I)^-1 for each episode, worked out in float64. NaN where that fails."""
     shifted = gram.to(widest_float(gram.device), copy=True)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample
 
+from fewshot_uq.runtime.devices import is_apple
+
 _PADDING_SHARE = 1 / 8  # 4 px at 32 px
 _LARGEST_ANGLE = math.radians(15)
 _LEAST_AREA, _WIDEST_ASPECT = 0.3, 4 / 3  # of a zoom
@@ -38,7 +40,7 @@ def _recoloured(images: Tensor) -> Tensor:
 
 def augmented(images: Tensor, kinds: Collection[str], size: int | None = None) -> Tensor:
     """Floats (B, C, S, S) from 0 to 1, at `size` if given; black where nothing is left to show."""
-    count, channels, side = len(images), images.shape[1], images.shape[-1]
+    count, channels, _, side = images.shape
     size = size or side
     if not kinds and size == side:
         return images
@@ -53,5 +55,8 @@ def augmented(images: Tensor, kinds: Collection[str], size: int | None = None) -
     grid = affine_grid(maps.to(images), [count, channels, size, size], align_corners=False)
     mode = "bilinear" if "zoom" in kinds or size != side else "nearest"
     beyond = "zeros" if {"crop", "rotate"} & set(kinds) else "border"
+    if beyond == "border" and is_apple(images.device):  # older torch has no such padding there
+        grid.clamp_(1 / side - 1, 1 - 1 / side)  # the centres of the outermost pixels
+        beyond = "zeros"
     images = grid_sample(images, grid, mode, beyond, align_corners=False)
     return _recoloured(images) if "colour" in kinds else images

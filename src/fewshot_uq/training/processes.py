@@ -10,8 +10,8 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
-from fewshot_uq.runtime.devices import choose_device
-from fewshot_uq.runtime.errors import InputError
+from fewshot_uq.runtime.devices import choose_device, cpu_instead, fault_of, wants_cuda
+from fewshot_uq.runtime.errors import InputError, first_line
 from fewshot_uq.runtime.progress import log
 
 Result = TypeVar("Result")
@@ -21,6 +21,7 @@ _LONGEST_WAIT = timedelta(hours=12)  # the first process may be decoding a large
 class Processes(NamedTuple):
     rank: int
     size: int
+    group: Any = None  # for tensors on GPUs; all else goes through the default one
 
     @property
     def is_first(self) -> bool:
@@ -28,7 +29,7 @@ class Processes(NamedTuple):
 
     def mean(self, value: Tensor) -> float:
         if self.size > 1:
-            distributed.all_reduce(value := value / self.size)
+            distributed.all_reduce(value := value / self.size, group=self.group)
         return value.item()
 
     def by_the_first(self, work: Callable[[], Result]) -> Result:
@@ -47,27 +48,54 @@ class Processes(NamedTuple):
 
     def in_step(self, network: nn.Module) -> nn.Module:
         """The network, with its gradients averaged over the processes."""
-        return nn.parallel.DistributedDataParallel(network) if self.size > 1 else network
+        if self.size == 1:
+            return network
+        return nn.parallel.DistributedDataParallel(network, process_group=self.group)
 
 
 ALONE = Processes(0, 1)
 
 
+def _take_gpu(number: int) -> str | None:
+    """Make it the current one, before anything opens a context on GPU 0. Returns its fault."""
+    if number >= torch.cuda.device_count():
+        return f"there is no GPU for torchrun's process {number}"
+    try:
+        torch.cuda.set_device(number)
+    except RuntimeError as error:
+        return first_line(error)
+    return fault_of(f"cuda:{number}")
+
+
+def _agreed_device(name: str) -> torch.device:
+    """Each process takes the GPU of its local rank, unless one of them cannot."""
+    number = int(os.environ["LOCAL_RANK"])
+    is_wanted = wants_cuda(name)
+    outcomes: list[Any] = [None] * distributed.get_world_size()
+    distributed.all_gather_object(outcomes, (is_wanted, _take_gpu(number) if is_wanted else None))
+    wishes, faults = zip(*outcomes, strict=True)
+    if not any(wishes):
+        return choose_device(name)
+    if all(wishes) and not any(faults):
+        return torch.device("cuda", number)
+    return cpu_instead(name, next(filter(None, faults), "one machine has none"))
+
+
 @contextmanager
 def joined_processes(device_name: str) -> Iterator[tuple[Processes, torch.device]]:
-    """Under torchrun each process takes the GPU of its local rank, and only the first reports."""
-    device = choose_device(device_name)
+    """Under torchrun only the first process reports."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1 or not distributed.is_torchelastic_launched():
-        yield ALONE, device
+        yield ALONE, choose_device(device_name)
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(device := choose_device(f"cuda:{os.environ['LOCAL_RANK']}"))
     with ExitStack() as undo:
         if not distributed.is_initialized():
-            backend = "nccl" if device.type == "cuda" else "gloo"
-            distributed.init_process_group(backend, timeout=_LONGEST_WAIT)
+            distributed.init_process_group("gloo", timeout=_LONGEST_WAIT)
             undo.callback(distributed.destroy_process_group)
         if distributed.get_rank():
             undo.callback(log.setLevel, log.level)
             log.setLevel(logging.ERROR)
-        yield Processes(distributed.get_rank(), distributed.get_world_size()), device
+        device = _agreed_device(device_name)
+        group = None
+        if device.type == "cuda":
+            group = distributed.new_group(backend="nccl", timeout=_LONGEST_WAIT)
+        yield Processes(distributed.get_rank(), distributed.get_world_size(), group), device

@@ -8,17 +8,28 @@ from torch import Tensor
 
 from fewshot_uq.runtime.errors import first_line
 from fewshot_uq.runtime.progress import log
+from fewshot_uq.solvers.cuda.trial import check_trial_fit
 from fewshot_uq.solvers.problem import LinearFit, Objective, Problem, Unsupported
-from fewshot_uq.solvers.protocols import PAPER, Schedule
-from fewshot_uq.solvers.span import Span
+from fewshot_uq.solvers.protocols import Schedule
 from fewshot_uq.solvers.torch.engine import TorchEngine
 from fewshot_uq.solvers.traced import check, trace
 from fewshot_uq.tracing.graph import Formula
 
 _MOST_WAYS, _MOST_ROWS = 32, 1024  # beyond these, one program is too little for a group
-_TRIAL_TOLERANCE = 1e-3
+# Older ones cannot compile the kernel. The newest is what the newest torch that is allowed brings.
+_TRITONS = ("3.5", "3.6", "3.7", "3.8")
 
 _tried: set[tuple[Formula, torch.device]] = set()
+
+
+def _check_triton() -> None:
+    import triton
+
+    if ".".join(triton.__version__.split(".")[:2]) not in _TRITONS:
+        raise Unsupported(
+            f"the GPU kernel needs Triton {_TRITONS[0]} to {_TRITONS[-1]}, which comes with torch "
+            f"2.9 or later, and this is Triton {triton.__version__}"
+        )
 
 
 class CudaEngine(TorchEngine):
@@ -35,18 +46,21 @@ class CudaEngine(TorchEngine):
         self, objective: Objective, n_way: int, kl_weights: Sequence[float], device: torch.device
     ) -> None:
         """Raises `Unsupported` unless the kernels run on this device, and rightly."""
-        self.loss, self.device = trace(objective, n_way, kl_weights), device
+        self.loss = trace(objective, n_way, kl_weights)
+        self.device = device
         self._numbers: dict[Sequence[float], Tensor] = {}
         is_new = (self.loss.formula, device) not in _tried
-        if is_new:
-            log.info("Compiling a %d-way loss for the GPU, unless that is cached.", n_way)
         try:
+            _check_triton()
             from fewshot_uq.solvers.cuda import loss_code, scheduled
 
-            self.kernels, self.function = scheduled, loss_code.loss_function(self.loss.formula)
+            if is_new:
+                log.info("Compiling a %d-way loss for the GPU, unless that is cached.", n_way)
+            self.kernels = scheduled
+            self.function = loss_code.loss_function(self.loss.formula)
             check(objective, self.loss, self.evaluate)
             if is_new:
-                self._compare_with_torch(objective)
+                check_trial_fit(self, objective, n_way, kl_weights, device)
         except (Unsupported, torch.OutOfMemoryError):
             raise
         except Exception as error:
@@ -58,7 +72,8 @@ class CudaEngine(TorchEngine):
             kernel[(programs,)](*arguments, **named)
 
     def evaluate(self, logits: Tensor, labels: Tensor, stage: int) -> Tensor:
-        (n_way, rows), numbers = logits.shape, self.loss.numbers[stage].clone()
+        n_way, rows = logits.shape
+        numbers = self.loss.numbers[stage].clone()
         arrays = [
             x.to(self.device) for x in (logits, labels, numbers, logits.new_empty(1 + n_way, rows))
         ]
@@ -76,26 +91,3 @@ class CudaEngine(TorchEngine):
             self.kernels.fit_group, len(named["moves"]), **named, **self.kernels.LAUNCH_OPTIONS
         )
         return problem.fit_from(named["coefficients"])
-
-    def _compare_with_torch(self, objective: Objective) -> None:
-        """On well-separated classes, and too briefly for rounding to part the two runs.
-
-        The history wraps around, the last group is short, and every loop takes several turns.
-        """
-        n_way, weights = self.loss.formula.n_way, self.loss.kl_weights
-        schedule = PAPER._replace(
-            group_size=4, kl_weights=(weights[0], weights[-1]), max_iterations=3, history=3
-        )
-        labels = torch.arange(n_way, device="cpu").repeat_interleave(-(-36 // n_way))
-        noise = torch.randn(
-            5, len(labels), 40, generator=torch.Generator().manual_seed(0), device="cpu"
-        )
-        features = (0.2 * noise.float() + 2 * torch.nn.functional.one_hot(labels, 40)).float()
-        logits = []
-        for engine, device in (self, self.device), (TorchEngine(), torch.device("cpu")):
-            problem = Problem(Span(features.to(device)), labels.to(device), n_way, objective)
-            logits.append(
-                engine.fit_scheduled(problem, schedule).logits(problem.span.features).cpu()
-            )
-        if not (logits[0] - logits[1]).norm() <= _TRIAL_TOLERANCE * logits[1].norm():
-            raise Unsupported("the GPU kernel's trial fit disagrees with torch's")

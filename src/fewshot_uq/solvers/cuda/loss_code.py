@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 from fewshot_uq.runtime.files import text_digest
-from fewshot_uq.tracing.graph import Formula, Value, in_order
+from fewshot_uq.tracing.graph import Formula, in_order
 from fewshot_uq.tracing.series import spelled_out
 
 _ROOT_HALF, _ONE, _FRACTION = 0x3FE6A09E667F3BCD, 0x3FF0000000000000, 2**52 - 1  # as bits
@@ -38,14 +38,14 @@ _EXPRESSIONS = {
 }
 
 
-def _source(formula: Formula) -> str:
-    outputs, names = [*formula.by_row, *formula.by_class], dict[Value, str]()
-    lines = ["def loss(logits, labels, numbers, k, is_class):"]
-    for n, value in enumerate(in_order(outputs)):
-        inputs, names[value] = [names[x] for x in value.inputs], f"v{n}"
-        lines.append(
-            f"    v{n} = {_EXPRESSIONS[value.operation].format(*inputs, detail=value.detail)}"
-        )
+def _body(formula: Formula) -> str:
+    outputs = [*formula.by_row, *formula.by_class]
+    names = {value: f"v{n}" for n, value in enumerate(in_order(outputs))}
+    lines = []
+    for value, name in names.items():
+        inputs = [names[x] for x in value.inputs]
+        expression = _EXPRESSIONS[value.operation].format(*inputs, detail=value.detail)
+        lines.append(f"    {name} = {expression}")
     return "\n".join([*lines, f"    return {', '.join(names[x] for x in outputs)}\n"])
 
 
@@ -55,10 +55,12 @@ def loss_function(formula: Formula) -> Any:
 
     There may be more classes than N: `is_class` tells the real ones.
     """
-    source = _source(spelled_out(formula, 64))
+    body = _body(spelled_out(formula, 64))
+    name = f"loss_{text_digest(body)[:16]}"  # up to 3.5, Triton's cache knows it by its name alone
+    source = f"def {name}(logits, labels, numbers, k, is_class):\n{body}"
     # Triton reads a function's source back, and linecache is where Python keeps what has no file.
-    name = f"<loss {text_digest(source)}>"
-    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    file = f"<{name}>"
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
     space: dict[str, Any] = {"tl": tl, "__name__": __name__}
-    exec(compile(source, name, "exec"), space)
-    return triton.jit(space["loss"])
+    exec(compile(source, file, "exec"), space)
+    return triton.jit(space[name])

@@ -1,9 +1,7 @@
-"""The strong-Wolfe line search of torch.optim.LBFGS, for B independent problems in step.
+"""The strong-Wolfe line search of torch.optim.LBFGS, for B independent problems.
 
 A point is a tensor (3, B): its step length, loss and slope.
 """
-
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -11,9 +9,6 @@ from torch import Tensor
 from fewshot_uq.solvers.protocols import WOLFE
 
 STEP, VALUE, SLOPE = range(3)
-
-Evaluate = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
-"""(steps (B,), which (B,) bool) -> the point, and gradients (B, ...) valid where `which`."""
 
 
 def choose(condition: Tensor, if_true: Tensor, if_false: Tensor) -> Tensor:
@@ -46,47 +41,61 @@ def _step_between(low: Tensor, high: Tensor, was_crowded: Tensor) -> tuple[Tenso
     return inset.where(is_moved, step), is_crowded & ~is_moved
 
 
-def search(
-    evaluate: Evaluate,
-    start: Tensor,
-    start_gradient: Tensor,
-    step: Tensor,
-    searching: Tensor,
-    budget: Tensor,
-    narrowest: Tensor,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The points accepted, their gradients and the evaluations counted, at most `budget` + 1.
+class Searches:
+    """B searches, each at its own stage. No method makes the host wait for a GPU.
 
-    Problems that are not `searching` stay at `start`. `low` is the best point so far. Until a
-    minimum is enclosed the step grows from it; after that, `high` is the bracket's other end.
+    `low` is the best point so far, and the one accepted once a search ends. Until a minimum is
+    enclosed the step grows from it; after that, `high` is the bracket's other end.
     """
-    low, high, low_gradient = start, start, start_gradient
-    is_enclosed, was_crowded = torch.zeros_like(searching), torch.zeros_like(searching)
-    used = torch.zeros_like(budget)
-    while searching.any():
-        latest, gradient = evaluate(step, searching)
-        used = used + searching
-        is_last = used > budget
-        decreases = latest[VALUE] <= start[VALUE] + WOLFE.sufficient_decrease * step * start[SLOPE]
-        must_improve = is_enclosed | (used > 2)
-        is_good = decreases & ~(must_improve & (latest[VALUE] >= low[VALUE]))
+
+    def __init__(self, point: Tensor, gradient: Tensor) -> None:
+        """All at rest at `point`, whose gradients are (B, ...)."""
+        self.start = self.low = self.high = point
+        self.start_gradient = self.low_gradient = gradient
+        self.step = point[STEP]  # the next to try
+        self.used = torch.zeros_like(self.step, dtype=torch.long)  # evaluations
+        self.is_running = self.is_enclosed = self.was_crowded = self.used > 0
+
+    def begin(self, which: Tensor, slope: Tensor, step: Tensor) -> None:
+        """From `low`, along a new line with this slope there. `step` is tried first."""
+        start = torch.stack([torch.zeros_like(slope), self.low[VALUE], slope])
+        self.start = start.where(which, self.start)
+        self.low = start.where(which, self.low)
+        self.high = start.where(which, self.high)
+        self.start_gradient = choose(which, self.low_gradient, self.start_gradient)
+        self.step = step.where(which, self.step)
+        self.used = self.used.masked_fill(which, 0)
+        self.is_running = self.is_running | which
+        self.is_enclosed = self.is_enclosed & ~which
+        self.was_crowded = self.was_crowded & ~which
+
+    def take(
+        self, latest: Tensor, gradient: Tensor, budget: Tensor | int, narrowest: Tensor | float
+    ) -> None:
+        """Go on from the point at `step`. A search takes at most `budget` + 1 points."""
+        start, low, high = self.start, self.low, self.high
+        self.used = self.used + self.is_running
+        is_last = self.used > budget
+        enough = start[VALUE] + WOLFE.sufficient_decrease * self.step * start[SLOPE]
+        must_improve = self.is_enclosed | (self.used > 2)
+        is_good = (latest[VALUE] <= enough) & ~(must_improve & (latest[VALUE] >= low[VALUE]))
         is_done = is_good & (latest[SLOPE].abs() <= -WOLFE.flattening * start[SLOPE])
-        passed_minimum = latest[SLOPE] * (high[STEP] - low[STEP]).where(is_enclosed, 1) >= 0
+        passed_minimum = latest[SLOPE] * (high[STEP] - low[STEP]).where(self.is_enclosed, 1) >= 0
         longer = _longer_step(low, latest)
 
         # A search that runs out before enclosing anything takes the better of its start and end.
-        gives_up = searching & is_last & ~is_enclosed
+        gives_up = self.is_running & is_last & ~self.is_enclosed
         low = start.where(gives_up, low)
-        low_gradient = choose(gives_up, start_gradient, low_gradient)
+        low_gradient = choose(gives_up, self.start_gradient, self.low_gradient)
         is_open = is_good & (is_done | ~passed_minimum) & ~gives_up
-        becomes_low = searching & (is_open | (latest[VALUE] < low[VALUE]))
-        high = low.where(becomes_low, latest).where(searching & ~is_open, high)
-        low = latest.where(becomes_low, low)
-        low_gradient = choose(becomes_low, gradient, low_gradient)
+        becomes_low = self.is_running & (is_open | (latest[VALUE] < low[VALUE]))
+        self.high = low.where(becomes_low, latest).where(self.is_running & ~is_open, high)
+        self.low = latest.where(becomes_low, low)
+        self.low_gradient = choose(becomes_low, gradient, low_gradient)
 
-        is_enclosed = is_enclosed | ~is_open
-        is_narrow = is_enclosed & ((high[STEP] - low[STEP]).abs() < narrowest)
-        searching = searching & ~(is_done | is_last | is_narrow)
-        between, is_crowded = _step_between(low, high, was_crowded)
-        step, was_crowded = between.where(is_enclosed, longer), is_crowded & is_enclosed
-    return low, low_gradient, used
+        self.is_enclosed = self.is_enclosed | ~is_open
+        is_narrow = self.is_enclosed & ((self.high[STEP] - self.low[STEP]).abs() < narrowest)
+        self.is_running = self.is_running & ~(is_done | is_last | is_narrow)
+        between, is_crowded = _step_between(self.low, self.high, self.was_crowded)
+        self.step = between.where(self.is_enclosed, longer)
+        self.was_crowded = is_crowded & self.is_enclosed

@@ -34,15 +34,18 @@ class Runs:
 
     def evaluate(self, step: Tensor, which: Tensor) -> tuple[Tensor, Tensor]:
         """The point `step` along the direction, and d loss / d logits, for runs in `which`."""
-        chosen = which.nonzero()[:, 0]
+        return self.evaluate_chosen(step, which.nonzero()[:, 0])
+
+    def evaluate_chosen(self, step: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        """The same for the runs with these numbers, which spares the host a wait for a GPU."""
         logits = self.logits[chosen] + step[chosen, None] * self.direction[chosen, 1]
         with torch.enable_grad():
             logits.requires_grad_()
             losses = self.objective.per_row(logits.view(self.shape), self.labels, self.kl_weight)
             means = losses.mean((1, 2))
             (d_logits,) = torch.autograd.grad(means.sum(), logits)
-        value = torch.zeros_like(step).index_copy_(0, chosen, means.detach().to(step.dtype))
-        gradient = torch.zeros_like(self.logits).index_copy_(0, chosen, d_logits)
+        value = torch.zeros_like(step).index_put_((chosen,), means.detach().to(step.dtype))
+        gradient = torch.zeros_like(self.logits).index_put_((chosen,), d_logits)
         return torch.stack([step, value, (gradient * self.direction[:, 1]).sum(1)]), gradient
 
     def turn(

@@ -6,13 +6,16 @@ from torch import Tensor
 from fewshot_uq.compiled.products import combinations, inner_products
 from fewshot_uq.solvers.problem import Problem
 from fewshot_uq.solvers.protocols import Schedule
-from fewshot_uq.solvers.torch.line_search import SLOPE, STEP, VALUE, search
+from fewshot_uq.solvers.torch.line_search import STEP, VALUE, Searches
 from fewshot_uq.solvers.torch.runs import Runs
 
 
 class _Groups:
     def __init__(self, runs: Runs, rows: Tensor, gram: Tensor | None, schedule: Schedule) -> None:
-        self.runs, self.rows, self.gram, self.schedule = runs, rows, gram, schedule
+        self.runs = runs
+        self.rows = rows
+        self.gram = gram
+        self.schedule = schedule
         self.is_first = torch.ones_like(runs.has_failed)
 
     def _by_class(self, flat: Tensor) -> Tensor:
@@ -36,7 +39,8 @@ class _Groups:
 
     def _is_stationary(self, gradient: Tensor, which: Tensor) -> Tensor:
         """Whether no entry of the weights' gradient exceeds the tolerance."""
-        tolerance, (_, episodes, _, n_way) = self.schedule.gradient_tolerance, self.runs.shape
+        tolerance = self.schedule.gradient_tolerance
+        _, episodes, _, n_way = self.runs.shape
         entries = episodes * self.rows.shape[-1] * n_way
         # The largest entry is at least the root mean square, which needs no real weights.
         unsure = which & ((gradient[:, 0] * gradient[:, 1]).sum(1) <= entries * tolerance**2)
@@ -54,32 +58,36 @@ class _Groups:
         return step
 
     def run_stage(self) -> None:
-        runs, tolerance = self.runs, self.schedule.change_tolerance
-        active, zero = ~runs.has_failed, torch.zeros_like(runs.step)
+        runs = self.runs
+        tolerance = self.schedule.change_tolerance
+        active = ~runs.has_failed
         if not active.any():
             return
-        point, d_logits = runs.evaluate(zero, active)
-        budget = torch.full_like(active, self.schedule.max_evaluations - 1, dtype=torch.long)
+        searches = Searches(*runs.evaluate(torch.zeros_like(runs.step), active))
+        budget = torch.full_like(searches.used, self.schedule.max_evaluations - 1)
         for _ in range(self.schedule.max_iterations):
+            value, d_logits = searches.low[VALUE], searches.low_gradient
             gradient = self._as_pair(d_logits)
-            runs.has_failed |= active & ~point[VALUE].isfinite()
+            runs.has_failed |= active & ~value.isfinite()
             active &= ~runs.has_failed & ~self._is_stationary(gradient, active)
             if not active.any():
                 break
             runs.turn(gradient[:, 0], gradient, active, self.schedule.least_curvature)
             step = self._first_trial(gradient, active)
-            start = torch.stack([zero, point[VALUE], (d_logits * runs.direction[:, 1]).sum(1)])
-            runs.has_failed |= active & ~start[SLOPE].isfinite()
-            active &= ~runs.has_failed & (start[SLOPE] <= -tolerance)
+            slope = (d_logits * runs.direction[:, 1]).sum(1)
+            runs.has_failed |= active & ~slope.isfinite()
+            active &= ~runs.has_failed & (slope <= -tolerance)
 
             reach = runs.direction[:, 1].abs().amax(1)
-            point, d_logits, used = search(
-                runs.evaluate, start, d_logits, step, active, budget, tolerance / reach
-            )
-            runs.step, budget = point[STEP].where(active, step), budget - used
-            runs.advance(point[STEP])
-            active &= (budget > 0) & ((point[VALUE] - start[VALUE]).abs() >= tolerance)
-            active &= point[STEP] * reach > tolerance
+            searches.begin(active, slope, step)
+            while searches.is_running.any():
+                latest = runs.evaluate(searches.step, searches.is_running)
+                searches.take(*latest, budget, tolerance / reach)
+            runs.step = searches.low[STEP].where(active, step)
+            runs.advance(runs.step.where(active, 0))
+            budget = budget - searches.used
+            active &= (budget > 0) & ((searches.low[VALUE] - value).abs() >= tolerance)
+            active &= runs.step * reach > tolerance
 
 
 def fit_groups(rows: Tensor, gram: Tensor | None, problem: Problem, schedule: Schedule) -> Tensor:
