@@ -23,6 +23,7 @@ def test_list(cli):
         name in cli("list").out for name in ("iedl", "lambda1", "mini-imagenet", "published")
     )
     assert "iedl" not in cli("list", "datasets").out
+    assert "ood_fpr95" in cli("list", "metrics").out
 
 
 def test_a_field_gives_the_flag_the_key_and_the_help():

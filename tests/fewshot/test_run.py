@@ -14,8 +14,10 @@ from helpers import blobs, snapshot, torch_optim_fit
 from sklearn.metrics import average_precision_score
 
 import fewshot_uq
+from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data import published
 from fewshot_uq.methods.iedl import IEDL
+from fewshot_uq.results.provenance import ExperimentRecord
 from fewshot_uq.solvers.protocols import PAPER
 
 
@@ -123,6 +125,7 @@ def test_failed_fits_and_undefined_metrics_are_counted_not_zeroed(features):
         ({"seed": 1}, "seed is 0 there and 1 here"),
         ({"queries": 5}, "n_query"),
         ({"ood": "held-out"}, "ood_data"),
+        ({"precision": "float64"}, "precision"),
     ],
 )
 def test_another_experiment_is_refused_and_harms_nothing(cli, features, tmp_path, change, words):
@@ -130,6 +133,21 @@ def test_another_experiment_is_refused_and_harms_nothing(cli, features, tmp_path
     before = snapshot(tmp_path)
     cli("run", **features | change, out=tmp_path).refused("different experiment", words)
     assert snapshot(tmp_path) == before
+
+
+def test_a_folder_knows_every_option_that_moves_figures():
+    """A new option belongs in `ExperimentRecord`, unless it fits one of these."""
+    known_elsewhere = {
+        "the data's fingerprints": "id ood test val base calibration outliers shift data_root "
+        "skip_corrupt equal_class_sizes",
+        "the backbone's record": "backbone image_size saw_test_classes",
+        "the heads' records": "heads prompt class_names",
+        "the episodes' records": "ways shots queries query_balance ood_share episodes sampler "
+        "episodes_from",
+        "no figure": "format_version show_published",
+    }
+    unrecorded = Config.model_fields.keys() - ExperimentRecord.model_fields.keys()
+    assert unrecorded == set(" ".join(known_elsewhere.values()).split())
 
 
 def test_a_name_cannot_become_a_formula_or_a_path(features, tmp_path):

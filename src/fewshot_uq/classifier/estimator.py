@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,12 @@ from torch import nn
 
 from fewshot_uq.classifier import storing
 from fewshot_uq.classifier.encoder import Encoder, Words, opened, stored_text
-from fewshot_uq.classifier.fitting import FittedHead, Protocol, head_of
+from fewshot_uq.classifier.fitting import FittedHead, head_of
 from fewshot_uq.classifier.rejection import JunkFilter, automatic_threshold, patterns
 from fewshot_uq.config.backbone import DEFAULT_BACKBONE
 from fewshot_uq.config.fewshot import CALIBRATION_EPISODES
 from fewshot_uq.config.options import as_list
-from fewshot_uq.config.specs import HeadSpec, StepSpec
+from fewshot_uq.config.specs import HeadSpec, Protocol, StepSpec
 from fewshot_uq.data.examples import as_rows, names_of, with_classes
 from fewshot_uq.data.pool import class_name
 from fewshot_uq.data.readers.contents import as_numpy
@@ -191,7 +191,7 @@ class FewShotClassifier(ClassifierMixin, BaseEstimator):
             raise InputError(f"{spec.label} needs examples of the base classes: pass base.")
         if needs.calibration and calibration is None:
             raise InputError(f"{spec.label} learns on examples of other classes: pass calibration.")
-        if self.protocol not in ("paper", "converged"):
+        if self.protocol not in get_args(Protocol):
             raise InputError(f"The protocol is 'paper' or 'converged', not {self.protocol!r}.")
         if not (isinstance(self.threshold, Real) or self.threshold in (None, "auto")):
             raise InputError(f"The threshold is a number or 'auto', not {self.threshold!r}.")

@@ -1,7 +1,6 @@
 """A head with its support set. Each call fits anew, which is quick and keeps only arrays."""
 
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
 import torch
@@ -9,7 +8,7 @@ from sklearn.model_selection import StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from fewshot_uq.config.fewshot import CALIBRATION_EPISODES
-from fewshot_uq.config.specs import HeadSpec
+from fewshot_uq.config.specs import HeadSpec, Protocol
 from fewshot_uq.data.class_text import ClassText
 from fewshot_uq.dirichlet.special import widest_float
 from fewshot_uq.methods.base import Classes, Head, Learned, Prediction, widened
@@ -28,8 +27,6 @@ from fewshot_uq.sampling.lookalike import episodes_like
 from fewshot_uq.solvers.protocols import PAPER
 from fewshot_uq.solvers.solver import Solver
 from fewshot_uq.steps import Step, fit_steps
-
-Protocol = Literal["paper", "converged"]
 
 
 def head_of(spec: HeadSpec) -> Head:

@@ -10,10 +10,10 @@ import torch
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from fewshot_uq.classifier.encoder import Encoder, Label
-from fewshot_uq.classifier.fitting import FittedHead, Protocol
+from fewshot_uq.classifier.fitting import FittedHead
 from fewshot_uq.classifier.rejection import JunkFilter
 from fewshot_uq.config.backbone import BackboneSpec, is_code
-from fewshot_uq.config.specs import HeadSpec, Steps
+from fewshot_uq.config.specs import HeadSpec, Protocol, Steps
 from fewshot_uq.data.class_text import ClassText, Wording
 from fewshot_uq.data.feature_origin import BackboneIdentity
 from fewshot_uq.methods.catalogue import METHODS

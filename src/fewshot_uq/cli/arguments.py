@@ -132,7 +132,7 @@ def _add_episodes(parser: Parser) -> None:
 
 
 def _add_list(parser: Parser) -> None:
-    kinds = ["heads", "methods", "steps", "datasets", "forms", "configs"]
+    kinds = ["heads", "methods", "steps", "metrics", "datasets", "forms", "configs"]
     parser.add_argument("kind", nargs="?", default=None, choices=kinds)
 
 

@@ -10,6 +10,7 @@ from fewshot_uq.config.source import HELD_OUT
 from fewshot_uq.data.catalogue import NAMED_SETS
 from fewshot_uq.data.readers.registry import FORMS
 from fewshot_uq.methods.catalogue import METHODS, list_heads
+from fewshot_uq.metrics.catalogue import METRICS
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> str:
@@ -48,6 +49,10 @@ def _steps() -> str:
     return _described("Step", step_outlines())
 
 
+def _metrics() -> str:
+    return _table(["Metric", ""], [[name, x.title + x.arrow] for name, x in METRICS.items()])
+
+
 def _data_sets() -> str:
     rows = [[name, known.about] for name, known in NAMED_SETS.items()]
     rows.append([HELD_OUT, "OOD only: the classes outside each episode"])
@@ -71,6 +76,7 @@ _TABLES = {
     "heads": _heads,
     "methods": _methods,
     "steps": _steps,
+    "metrics": _metrics,
     "datasets": _data_sets,
     "forms": _forms,
     "configs": _configs,

@@ -9,7 +9,7 @@ from fewshot_uq.config.backbone import BACKBONE, DEFAULT_BACKBONE, BackboneSpec,
 from fewshot_uq.config.experiment import DATA, ExperimentConfig
 from fewshot_uq.config.options import LIST, as_list, option
 from fewshot_uq.config.source import SOURCES, Source
-from fewshot_uq.config.specs import HeadSpec
+from fewshot_uq.config.specs import HeadSpec, Protocol
 from fewshot_uq.config.text import DEFAULT_PROMPTS, ClassNames, Prompts
 
 DEFAULT_WAYS, DEFAULT_SHOTS, DEFAULT_EPISODES = (5, 10), (1, 5, 20), 10_000
@@ -110,7 +110,7 @@ class Config(ExperimentConfig):
     calibration_episodes: Annotated[int, Field(ge=1, le=100_000)] | None = option(
         f"that steps are fitted on (default: {CALIBRATION_EPISODES})", None, "COUNT", FITTING
     )
-    protocol: Literal["paper", "converged"] = option(
+    protocol: Protocol = option(
         "when a fit stops: once solved, or early as published", "converged", group=FITTING
     )
     solver: Literal["auto", "torch"] = option("auto is the quickest engine", "auto", group=FITTING)

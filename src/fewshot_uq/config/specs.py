@@ -4,7 +4,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Container
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveFloat, PositiveInt
 
@@ -21,6 +21,7 @@ from fewshot_uq.runtime.errors import InputError
 from fewshot_uq.runtime.plugins import absolute_code, absolute_reference, bound_options, code_name
 
 MOST_IN_A_SWEEP = 200
+Protocol = Literal["paper", "converged"]
 
 
 def _checked_setting(key: str) -> str:

@@ -154,7 +154,7 @@ def _with_drawn_queries(config: Config) -> Inputs:
 
 _UNSEEN = {  # by key: its split of the in-distribution source, and what needs it
     "outliers": ("val", "Prior Networks need OOD training data, by default validation classes"),
-    "base": ("base", "A head needs the base classes"),
+    "base": ("base", "A head that learns or has base-center needs the base classes"),
     "calibration": ("val", "A step or a head learns on other classes, by default validation ones"),
 }
 

@@ -20,7 +20,7 @@ from fewshot_uq.results.pieces import Cell
 from fewshot_uq.results.provenance import (
     DataSets,
     DisjointEpisodes,
-    Experiment,
+    ExperimentRecord,
     HeadRecord,
     Provenance,
     Run,
@@ -61,26 +61,25 @@ def _fingerprint(data: DataSet | None) -> str | None:
 
 def experiment_record(
     config: Config, inputs: Inputs, draws: list[Draw], steps: Sequence[Step], device: torch.device
-) -> Experiment:
+) -> ExperimentRecord:
+    """A field that is not worked out here takes the option of its name."""
     has_kernel = config.solver == "auto" and device.type in ("cpu", "cuda")
     calibration = None if inputs.test else draws[0].calibration  # on classes of their own
-    return Experiment(
-        revision=FIGURES_REVISION,
-        id_data=inputs.inside.screened.fingerprint,
-        ood_data=[(label, data.screened.fingerprint) for label, data in inputs.ood.items()],
-        match_resolution=config.match_resolution,
-        seed=config.seed,
-        protocol=config.protocol,
-        solver="kernel" if has_kernel else "torch",
-        precision=config.precision,
-        device=device.type,
-        steps=list(map(str, steps)),
-        shifted_data=[(label, data.screened.fingerprint) for label, data in inputs.shifted.items()],
-        calibration_data=_fingerprint(inputs.calibration) if calibration else None,
-        calibration_episodes=calibration.count if calibration else None,
-        test_data=_fingerprint(inputs.test),
-        val_data=_fingerprint(inputs.val),
-    )
+    worked_out = {
+        "revision": FIGURES_REVISION,
+        "id_data": inputs.inside.screened.fingerprint,
+        "ood_data": [(label, _fingerprint(data)) for label, data in inputs.ood.items()],
+        "solver": "kernel" if has_kernel else "torch",
+        "device": device.type,
+        "steps": list(map(str, steps)),
+        "shifted_data": [(label, _fingerprint(data)) for label, data in inputs.shifted.items()],
+        "calibration_data": _fingerprint(inputs.calibration) if calibration else None,
+        "calibration_episodes": calibration.count if calibration else None,
+        "test_data": _fingerprint(inputs.test),
+        "val_data": _fingerprint(inputs.val),
+    }
+    as_given = config.model_dump(include=set(ExperimentRecord.model_fields) - set(worked_out))
+    return ExperimentRecord.model_validate(as_given | worked_out)
 
 
 def head_record(
@@ -144,7 +143,7 @@ def run_record(config: Config, lineup: Lineup, shard: Shard, workers: Workers) -
 
 
 def provenance_of(
-    experiment: Experiment,
+    experiment: ExperimentRecord,
     run: Run,
     *,
     inputs: Inputs,

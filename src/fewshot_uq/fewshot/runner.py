@@ -68,7 +68,7 @@ def run_benchmark(config: Config, folder: Path, shard: Shard, workers: Workers) 
             batches = missing_batches(folder, backbone, lineup.heads, draws, shard)
             if not batches:
                 continue
-            fitting = fitting_on(backbone)  # extracts the features, and lets heads learn
+            fitting = fitting_on(backbone)  # extracts and learns, unless a plug-in's signing did
             learner.store_learned()
             fitting = with_steps(fitting, steps, draws, workers, folder=folder, backbone=backbone)
             writer = PieceWriter(folder, backbone)

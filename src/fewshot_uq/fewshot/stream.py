@@ -140,7 +140,10 @@ def _stretches(fitting: Fitting, batch: Batch, workers: Workers) -> Iterator[_St
 def finished_pieces(
     fitting: Fitting, batches: Iterable[Batch], workers: Workers
 ) -> Generator[Finished, None, None]:
-    """The workers run ahead, also into the next batch, and so never wait for drawing or storing."""
+    """A worker gives each chunk to `Fitting.__call__`.
+
+    They run ahead, also into the next batch, and so never wait for drawing or storing.
+    """
     stretches = [x for batch in batches for x in _stretches(fitting, batch, workers)]
     chunks = (chunk for stretch in stretches for chunk in stretch.chunks())
     with closing(workers.executor.map(fitting, chunks, workers.device)) as results:

@@ -25,7 +25,7 @@ from fewshot_uq.methods.base import Head
 from fewshot_uq.methods.dry_run import TriedHeads
 from fewshot_uq.metrics.catalogue import METRICS, own_score
 from fewshot_uq.results.pieces import Piece
-from fewshot_uq.results.provenance import Experiment, HeadRecord, OptionValues, Signature
+from fewshot_uq.results.provenance import ExperimentRecord, HeadRecord, OptionValues, Signature
 from fewshot_uq.runtime.executors import Executor, Workers
 from fewshot_uq.runtime.files import text_digest
 from fewshot_uq.runtime.probes import are_same_outlines
@@ -75,7 +75,7 @@ def _means(piece: Piece, head: Head) -> dict[str, float]:
 
 
 def _digest(
-    experiment: Experiment, head: HeadRecord, source: FeatureSource, episodes: EpisodeSet
+    experiment: ExperimentRecord, head: HeadRecord, source: FeatureSource, episodes: EpisodeSet
 ) -> str:
     """Of all that decides a trial's figures, but code. Stored trials lie under it, so its form is
     fixed: a field that is added with a default leaves it as it is.

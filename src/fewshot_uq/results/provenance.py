@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, JsonValue
 
 from fewshot_uq.config.shift import Corruption
-from fewshot_uq.config.specs import HeadSpec
+from fewshot_uq.config.specs import HeadSpec, Protocol
 from fewshot_uq.data.class_text import Wording
 from fewshot_uq.data.feature_origin import BackboneIdentity
 from fewshot_uq.metrics.catalogue import Column, own_score
@@ -31,7 +31,7 @@ class Part(BaseModel):
         return differences(ours, theirs, what)
 
 
-class Experiment(Part):
+class ExperimentRecord(Part):
     """What is the same for everything in one folder. Data are known by their fingerprints."""
 
     revision: int
@@ -39,7 +39,7 @@ class Experiment(Part):
     ood_data: list[tuple[str, str]]
     match_resolution: bool
     seed: int
-    protocol: Literal["paper", "converged"]
+    protocol: Protocol
     solver: Literal["kernel", "torch"]
     precision: str
     device: str
@@ -212,7 +212,7 @@ class Provenance(Record):
     remedy: ClassVar[str] = "Restore it, or run again in a new folder."
 
     format_version: int = 3
-    experiment: Experiment
+    experiment: ExperimentRecord
     data: DataSets
     backbones: dict[str, BackboneRecord]
     heads: dict[str, HeadRecord]
