@@ -132,6 +132,9 @@ class TestInterpreted:
                 CudaEngine(objective, 2, PAPER.kl_weights, CPU)
         assert CudaEngine(objective, 2, PAPER.kl_weights, CPU).name == "cuda"
 
+    def test_the_trial_fit_passes_a_loss_that_starts_concave(self):
+        assert CudaEngine(ReEDL().objective(10, 5), 10, PAPER.kl_weights, CPU).name == "cuda"
+
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("capability", "n_way"), [(80, 5), (90, 10)])
@@ -204,7 +207,15 @@ def try_out(engine, objective, n_way):
     ],
 )
 def test_the_trial_fit_accepts_a_sound_kernel_that_rounds_otherwise(objective, n_way):
-    try_out(CpuEngine(objective, n_way, PAPER.kl_weights), objective, n_way)
+    """Like the kernel, and unlike the CPU's for float32 features, it takes slopes in float64."""
+    engine = CpuEngine(objective, n_way, PAPER.kl_weights)
+
+    def fit_scheduled(problem, schedule):
+        wide = replace(problem, span=Span(problem.span.features.double()))
+        fit = engine.fit_scheduled(wide, schedule)
+        return SimpleNamespace(logits=lambda rows: fit.logits(rows.double()).float())
+
+    try_out(SimpleNamespace(fit_scheduled=fit_scheduled), objective, n_way)
 
 
 def misreading(labels=lambda x: x, kl_weight=lambda x: x):

@@ -41,3 +41,5 @@ class Convergence(NamedTuple):
 
 
 CONVERGED = Convergence()
+# Of a loss in float32. Near the minimum it hides a step's gain, and the slopes must judge alone.
+FLOAT32_ROUNDING = 1e-5

@@ -40,10 +40,11 @@ def _recoloured(images: Tensor) -> Tensor:
 
 def augmented(images: Tensor, kinds: Collection[str], size: int | None = None) -> Tensor:
     """Floats (B, C, S, S) from 0 to 1, at `size` if given; black where nothing is left to show."""
-    count, channels, _, side = images.shape
+    side = images.shape[-1]
     size = size or side
     if not kinds and size == side:
-        return images
+        return images  # vectors too
+    count, channels = images.shape[:2]
     padding = max(1, round(side * _PADDING_SHARE)) if "crop" in kinds else 0
     x, y = torch.randint(-padding, padding + 1, (2, count)) * 2 / side
     # Drawn even if unused, so that one kind does not change another's draws.

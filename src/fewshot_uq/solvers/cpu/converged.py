@@ -20,9 +20,7 @@ from fewshot_uq.solvers.cpu.history import (
 )
 from fewshot_uq.solvers.cpu.line import Point, evaluate, new_line, with_loss
 from fewshot_uq.solvers.cpu.line_search import search
-from fewshot_uq.solvers.protocols import Convergence, Wolfe
-
-_QUICK_ROUNDING = 1e-5  # near the minimum it hides a step's gain, and the slopes must judge alone
+from fewshot_uq.solvers.protocols import FLOAT32_ROUNDING, Convergence, Wolfe
 
 
 @loop
@@ -101,7 +99,7 @@ def _solve(
 
         along[1] = penalty * linear.dot(coefficients, direction.logits)
         along[2] = penalty * linear.dot(d_coefficients, direction.logits)
-        noise = 0.0 if is_exact else _QUICK_ROUNDING * (1 + abs(value))
+        noise = 0.0 if is_exact else FLOAT32_ROUNDING * (1 + abs(value))
         start = Point(0.0, value + noise, linear.dot(line.gradient, direction.logits) + along[1])
         if not start.slope < 0:
             has_ended = True

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from fewshot_uq.compiled.products import inner_products
 from fewshot_uq.solvers.problem import Problem
-from fewshot_uq.solvers.protocols import Convergence
+from fewshot_uq.solvers.protocols import FLOAT32_ROUNDING, Convergence
 from fewshot_uq.solvers.torch.line_search import STEP, VALUE, Searches
 from fewshot_uq.solvers.torch.runs import Runs
 
@@ -77,7 +77,9 @@ class _Episodes:
 
         whole_slope = (searches.low_gradient * d_logits).sum(1) + slope
         first_step = (1 / d_logits.abs().amax(1)).where(runs.history.count == 0, 1)
-        searches.begin(turns & (whole_slope < 0), whole_slope, first_step)
+        rounding = FLOAT32_ROUNDING if runs.step.dtype == torch.float32 else 0.0
+        noise = rounding * (1 + searches.low[VALUE].abs())
+        searches.begin(turns & (whole_slope < 0), whole_slope, first_step, noise)
         was_running = searches.is_running
         step = searches.step.where(was_running, 0)  # a loss is tried nowhere that no search leads
         (_, loss, loss_slope), gradient = runs.evaluate_chosen(step, chosen)

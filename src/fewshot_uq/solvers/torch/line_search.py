@@ -56,9 +56,12 @@ class Searches:
         self.used = torch.zeros_like(self.step, dtype=torch.long)  # evaluations
         self.is_running = self.is_enclosed = self.was_crowded = self.used > 0
 
-    def begin(self, which: Tensor, slope: Tensor, step: Tensor) -> None:
-        """From `low`, along a new line with this slope there. `step` is tried first."""
-        start = torch.stack([torch.zeros_like(slope), self.low[VALUE], slope])
+    def begin(self, which: Tensor, slope: Tensor, step: Tensor, noise: Tensor | int = 0) -> None:
+        """From `low`, along a new line with this slope there. `step` is tried first.
+
+        A loss may rise by `noise`, and still count as having fallen.
+        """
+        start = torch.stack([torch.zeros_like(slope), self.low[VALUE] + noise, slope])
         self.start = start.where(which, self.start)
         self.low = start.where(which, self.low)
         self.high = start.where(which, self.high)
