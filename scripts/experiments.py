@@ -17,7 +17,6 @@ TITLES = {
     MAML: "Conv-4 (narrow, meta-trained)",
     "simpleshot": "SimpleShot",
 }
-_PRETRAINING = {RESNET12: {"epochs": 14, "precision": "float32"}, MAML: {}}
 
 Page = dict[str, str]  # each section's text, by its title
 
@@ -40,11 +39,9 @@ class Experiments:
     def _backbone(self, name: str) -> dict[str, str]:
         if name == CONV4:
             return {"model": "conv4", "checkpoint": self.conv4, "saw_test_classes": "no"}
-        if name in _PRETRAINING:
-            out = ROOT / "runs" / name
-            return {
-                "model": str(fewshot_uq.pretrain(name, id=self.id, **_PRETRAINING[name], out=out))
-            }
+        if name in (RESNET12, MAML):
+            folder = fewshot_uq.pretrain(name, id=self.id, out=ROOT / "runs" / name)
+            return {"model": str(folder)}
         return {"model": name}
 
     def run(
