@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fewshot_uq.config.backbone import Precision
 
-LARGEST_DEPARTURE = 0.035  # docs/performance.md shows how far the means then move
+LARGEST_DEPARTURE = 0.035  # results/studies shows how far the means then move
 _PRODUCTS = {"conv2d", "convolution", "linear", "matmul", "mm", "addmm", "bmm"}
 
 
