@@ -1,5 +1,6 @@
 """The pages of results/studies, for make_results.py."""
 
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -68,7 +69,8 @@ def shift(experiments: Experiments) -> Page:
     shifts = [f"{kind}:1,3,5" for kind in ("gaussian-noise", "gaussian-blur", "jpeg", "contrast")]
     data = {"id": _every_fifth_image(experiments.id), "ood": None}
     results = _run(experiments, "shift", **data, heads=COMPARED, shots=5, shift=shifts)
-    results.save_figures(ROOT / "results" / "studies", figure="shift", rename=titles(results))
+    for path in results.save_figures(RUNS / "shift", figure="shift", rename=titles(results)):
+        shutil.copy(path, ROOT / "results" / "studies")
     return {"Corrupted queries": table(results)}
 
 
