@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import openvino
 import timm
 import torch
 from PIL import Image
@@ -73,6 +72,8 @@ def openvino_loop(
     model: torch.nn.Module, batch: torch.Tensor, count: int, precision: str
 ) -> Callable[[], None]:
     """A stream on each core, which is its quickest way."""
+    import openvino  # no dependency of the project
+
     converted = openvino.convert_model(model, example_input=batch, input=[batch.shape])
     settings = {
         "NUM_STREAMS": torch.get_num_threads(),

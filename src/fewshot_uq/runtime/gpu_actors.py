@@ -95,7 +95,8 @@ class GpuActors:
         self, function: Callable[..., Result], *arguments: Any, retries: int = RETRIES
     ) -> Callable[[], Result]:
         """On the first GPU with room. Returns a function that waits for the result."""
-        actor = self._by_report.pop(self._next_ready())
+        report = self._next_ready()  # first, since it may replace `_by_report`
+        actor = self._by_report.pop(report)
         self._by_report[actor.report.remote()] = actor
         self._working.add(actor)
         started = actor.call.remote(function, *arguments)

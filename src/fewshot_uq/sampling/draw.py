@@ -69,7 +69,7 @@ def draw_rows(
             _choose(state, rows[starts[c] : starts[c + 1]], drawn[e, n])
 
 
-@loop
+@allocating
 def _claim(labels: np.ndarray, left: np.ndarray, n_query: int) -> int:
     """The side of a group whose rows have these labels. `left` counts each class's free rows."""
     for c in labels:
