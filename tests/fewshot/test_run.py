@@ -191,3 +191,32 @@ def test_a_temporary_folder_goes_with_its_results_or_with_a_failure(
     with pytest.raises(fewshot_uq.InputError):
         fewshot_uq.run(**features | {"shots": 500})
     assert not list(tmp_path.glob("fewshot-uq-*"))
+
+
+class Sharpened(fewshot_uq.Head):
+    confidence_score = ood_score = "max_prob"
+
+    scale: float = 1.0
+
+    def fit(self, task):
+        means = task.class_means(task.support)
+
+        def predict(query):
+            logits = -self.scale * torch.cdist(query, means).double()
+            return fewshot_uq.Prediction.from_probabilities(logits.softmax(-1))
+
+        return predict
+
+
+def test_probabilities_that_round_to_one_are_still_ranked(tmp_path):
+    """Between two classes, the scale of the logits cannot change the order of the images."""
+    rows, labels = blobs(0, width=16, spread=3)
+    np.savez(tmp_path / "id.npz", features=rows, labels=labels)
+    data = {"id": tmp_path / "id.npz", "ood": "held-out", "ways": 2, "shots": 1, "episodes": 20}
+    soft, sharp = (
+        fewshot_uq.run(**data, heads=[Sharpened(scale=scale)])
+        .to_dataframe()
+        .query("score == 'max_prob'")["mean"]
+        for scale in (1, 60)
+    )
+    assert sharp.tolist() == pytest.approx(soft.tolist(), abs=0.02)

@@ -61,7 +61,7 @@ class Marked(NamedTuple):
                 new = _marks(queries, labels[..., block], with_entropy)
                 marks = marks.followed_by(new) if marks else new
             assert marks is not None
-            scores = prediction.signed_scores()
+            scores = prediction.ranking_scores()
             total = prediction.probabilities.sum((1, 2))
             kept = replace(prediction, alpha=None, sets=None)
             if is_kept is not None:

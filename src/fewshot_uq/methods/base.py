@@ -196,6 +196,15 @@ class Prediction:
         """Every score, signed so that higher means more certain."""
         return self.certainty | {name: -score for name, score in self.uncertainty.items()}
 
+    def ranking_scores(self) -> dict[str, Tensor]:
+        """The signed scores, but entropy orders the images whose `max_prob` has rounded to 1."""
+        scores = self.signed_scores()
+        if self.alpha is None and "max_prob" in self.certainty and "entropy" in self.uncertainty:
+            top, entropy = self.certainty["max_prob"], self.uncertainty["entropy"]
+            above_one = 1 - entropy.clamp_min(torch.finfo(entropy.dtype).tiny).log()
+            scores["max_prob"] = above_one.where(top == 1, top)
+        return scores
+
 
 Predictor = Callable[[Tensor], Prediction]
 """From features (E, Q, D). Only a transductive head's answer may depend on the other images."""

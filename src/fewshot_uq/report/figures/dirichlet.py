@@ -43,6 +43,7 @@ def density_figure(title: str, scores: dict[str, np.ndarray], parts: dict[str, s
         axes.set(xlabel=label, ylabel="Density")
         if np.histogram(values, edges)[0].max() > values.size / 4:  # a spike would hide the rest
             axes.set(yscale="log", ylabel="Log density")
+        axes.locator_params(axis="x", nbins=5)  # long numbers would run into each other
         axes.tick_params(axis="y", which="both", left=False, labelleft=False)
     add_legend(figure, shapes, list(parts))
     return figure

@@ -77,7 +77,7 @@ def look(index: int) -> dict[str, Any]:
 
 def dodge(index: int, count: int) -> float:
     """The share of the axis by which a line is moved aside, so that no marker hides another."""
-    return (index - (count - 1) / 2) * min(0.025, 0.3 / count)
+    return (index - (count - 1) / 2) * min(0.025, 0.08 / count)
 
 
 def new_figure(height: float = 2.3, columns: float = 1) -> Figure:
