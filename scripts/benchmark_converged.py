@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
-from timing import SETTINGS, parser, prepared, seconds, show
+from timing import SETTINGS, parser, prepared, seconds, show, show_first_result
 
 import fewshot_uq
 from fewshot_uq.methods.softmax import Softmax
@@ -45,6 +45,7 @@ def main() -> None:
         taken = seconds(fewshot_uq.run, **data, protocol=protocol, episodes=arguments.episodes)
         rows.append([protocol, taken])
     show(rows, ["Protocol", "The table, s"], arguments.device, 1)
+    show_first_result(data)
 
     features = np.load(arguments.id)["features"].astype(np.float32)
     features = np.insert(features, 0, 1, axis=1)  # the bias, which is penalised too

@@ -3,8 +3,8 @@
     pip install --no-deps openvino    # without its telemetry
     python scripts/benchmark_extraction.py SOURCE [--backbone NAME] [--image-size 224]
 
-From the files, ours includes hashing and checking each, and writing the cache. It has the
-precision that `run` would choose. The four take turns, and the table has the medians.
+From the files, ours includes hashing and checking each, and writing the cache. By default it
+has the device's quickest precision. The four take turns, and the table has the medians.
 """
 
 import copy
@@ -95,6 +95,7 @@ def main() -> None:
     options.add_argument("--backbone", default=DEFAULT_BACKBONE)
     options.add_argument("--image-size", type=int, default=224)
     options.add_argument("--images", type=int, default=256, help="a multiple of 256")
+    options.add_argument("--precision", choices=["float32", "bfloat16", "float16"])
     options.add_argument("--repeats", type=int, default=3)
     arguments = options.parse_args()
     device = torch.device(arguments.device)
@@ -102,7 +103,8 @@ def main() -> None:
     pool = open_source(Source.model_validate(arguments.source)).take(np.arange(arguments.images))
     files = Files([image.name for image in pool.items], size)
     spec = BackboneSpec(model=arguments.backbone)
-    backbone = load_backbone(spec, size, None, precision=quickest_precision(device))
+    precision = arguments.precision or quickest_precision(device)
+    backbone = load_backbone(spec, size, None, precision=precision)
     model = copy.deepcopy(backbone.module)  # as its library gives it
     pixels = torch.randint(256, (batch_size(backbone, device), size, size, 3), dtype=torch.uint8)
     count = arguments.images // len(pixels)

@@ -7,21 +7,17 @@ features files to a finished results folder. The exit status is 1 if parity fail
 """
 
 import io
-import os
 import subprocess
 import sys
-import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from timing import SETTINGS, parser, peak_gigabytes, seconds, show
+from timing import SETTINGS, parser, peak_gigabytes, seconds, show, show_first_result
 
 import fewshot_uq
 
 KEYS = ["head", "n_way", "n_shot"]
-CACHES = ["NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "FEWSHOT_UQ_CACHE"]
 
 
 def distance_from_parity(reference: Path, data: dict[str, Any]) -> float:
@@ -35,20 +31,6 @@ def distance_from_parity(reference: Path, data: dict[str, Any]) -> float:
         .abs()
         .max(skipna=False)
     )
-
-
-def first_result_seconds(data: dict[str, Any], **environment: str) -> float:
-    """From starting the command to its first figures: those of the first 1,000 episodes."""
-    flags = [f"--{key}={value}" for key, value in data.items()]
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        command = [sys.executable, "-m", "fewshot_uq", "run", *flags, "--out", out]
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, text=True, env=os.environ | environment
-        ) as process:
-            next(line for line in process.stdout or () if "Acc." in line)
-            process.kill()
-        return time.perf_counter() - start
 
 
 def main() -> int:
@@ -67,12 +49,7 @@ def main() -> int:
 
     distance = distance_from_parity(reference, data)  # which also warms everything up
     print(f"Parity: at most {distance:.2f} points outside the authors' interval (0.6 is allowed).")
-    with tempfile.TemporaryDirectory() as empty:
-        cold, warm = (
-            first_result_seconds(data, **dict.fromkeys(CACHES, empty)),
-            first_result_seconds(data),
-        )
-    print(f"First result after {warm:.1f} s, with start-up. Compiling adds {cold - warm:.0f} s.\n")
+    show_first_result(data)
 
     command = [
         sys.executable,

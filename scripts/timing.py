@@ -1,8 +1,11 @@
 """What the benchmark scripts share."""
 
 import argparse
+import os
 import resource
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +25,7 @@ from fewshot_uq.sampling.episode_set import EpisodeSet
 from fewshot_uq.solvers.solver import Solver
 
 SETTINGS = [(n_way, n_shot) for n_way in (5, 10) for n_shot in (1, 5, 20)]
+_CACHES = ["NUMBA_CACHE_DIR", "TRITON_CACHE_DIR", "FEWSHOT_UQ_CACHE"]
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:
@@ -51,6 +55,28 @@ def prepared(settings: dict[str, Any]) -> tuple[Fitting, list[EpisodeSet], Worke
     learner = Learner(lambda _: features, config.seed)
     heads = tried_heads(lineup.heads, [episodes.setting for episodes in sets], sources, learner)
     return learner.fitting(sources[0].label, heads), sets, workers
+
+
+def _first_result_seconds(data: dict[str, Any], **environment: str) -> float:
+    """From starting the command to its first figures: those of the first 1,000 episodes."""
+    flags = [f"--{key}={value}" for key, value in data.items()]
+    with tempfile.TemporaryDirectory() as out:
+        start = time.perf_counter()
+        command = [sys.executable, "-m", "fewshot_uq", "run", *flags, "--out", out]
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, text=True, env=os.environ | environment
+        ) as process:
+            next(line for line in process.stdout or () if "Acc." in line)
+            process.kill()
+        return time.perf_counter() - start
+
+
+def show_first_result(data: dict[str, Any]) -> None:
+    """The usual caches must be warm."""
+    with tempfile.TemporaryDirectory() as empty:
+        cold = _first_result_seconds(data, **dict.fromkeys(_CACHES, empty))
+    warm = _first_result_seconds(data)
+    print(f"First result after {warm:.1f} s, with start-up. Compiling adds {cold - warm:.0f} s.\n")
 
 
 def peak_gigabytes() -> float:
