@@ -17,6 +17,7 @@ import fewshot_uq
 from fewshot_uq.config.fewshot import Config
 from fewshot_uq.data import published
 from fewshot_uq.methods.iedl import IEDL
+from fewshot_uq.report.figures import curves
 from fewshot_uq.results.provenance import ExperimentRecord
 from fewshot_uq.solvers.protocols import PAPER
 
@@ -220,3 +221,18 @@ def test_probabilities_that_round_to_one_are_still_ranked(tmp_path):
         for scale in (1, 60)
     )
     assert sharp.tolist() == pytest.approx(soft.tolist(), abs=0.02)
+
+
+def test_curves_rank_such_images_as_the_table_does(tmp_path):
+    rows, labels = blobs(0, width=16, spread=3)
+    np.savez(tmp_path / "id.npz", features=rows, labels=labels)
+    data = {"id": tmp_path / "id.npz", "ood": "held-out", "ways": 2, "shots": 1, "episodes": 20}
+    results = fewshot_uq.run(**data, heads=[Sharpened(scale=100)])
+    means = results.per_episode().mean(numeric_only=True) / 100
+    (entry,) = results._selected({}).entries
+    sample = entry.sample()
+    assert (sample.score("max_prob") == 1).mean() > 0.5
+    assert curves.risk_coverage(sample)[1].mean() == pytest.approx(means["aurc:max_prob"], abs=1e-6)
+    false_positives, true_positives = curves.receiver_operating(sample, "held-out")
+    area = np.trapezoid(true_positives, false_positives)
+    assert area == pytest.approx(means["ood_auroc:max_prob:held-out"], abs=0.005)

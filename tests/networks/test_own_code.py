@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import network_arrays, train_networks
+from sklearn.metrics import roc_auc_score
 from stored_networks import checkpoint
 
 import fewshot_uq
@@ -137,3 +138,33 @@ def test_a_loss_is_known_by_what_it_computes_at_every_stage(tmp_path):
     assert train("first", 0.0) == train("second", 0.0)
     with pytest.raises(fewshot_uq.InputError, match="trained otherwise"):
         train("second", 0.5)
+
+
+SURE = """
+from torch import nn
+
+class Sure(nn.Linear):
+    def forward(self, rows):
+        return super().forward(rows) * (1 if self.training else 60)
+
+def sure(num_classes):
+    return Sure(WIDTH, num_classes)
+"""
+
+
+def test_probabilities_that_round_to_one_are_still_ranked(settings, tmp_path):
+    inside, outside = (np.load(settings[key])["features"] for key in ("test", "ood"))
+    (path := tmp_path / "sure.py").write_text(SURE.replace("WIDTH", str(inside.shape[1])))
+    changes = {"network": f"{path}:sure", "methods": "softmax", "epochs": 8}
+    results = train_networks(tmp_path / "out", settings | changes)
+    found = results.per_seed().set_index(["metric", "score"]).value / 100
+
+    module = fewshot_uq.load_network(tmp_path / "out", network=changes["network"]).module
+    logits = module(torch.tensor(np.concatenate([inside, outside])).float()).detach().double()
+    ordered = logits.sort(descending=True).values
+    log_odds = ordered[:, 0] - ordered[:, 1:].logsumexp(1)
+    is_inside = np.arange(len(logits)) < len(inside)
+    assert (logits.softmax(1).amax(1)[~is_inside] == 1).double().mean() > 0.2
+    assert found["ood_auroc", "max_prob"] == pytest.approx(
+        roc_auc_score(is_inside, log_odds), abs=1e-3
+    )

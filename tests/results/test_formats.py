@@ -26,7 +26,8 @@ def stored():
 def assert_has_the_stored_means(results, stored):
     expected = pd.read_csv(stored / "results" / "summary.csv", dtype={"score": str, "ood": str})
     keys = [key for key in ("head", "metric", "score", "ood", "shift") if key in expected]
-    both = expected.fillna(dict.fromkeys(keys, "")).merge(results.to_dataframe(), "left", keys)
+    expected[keys] = expected[keys].astype("string").fillna("")
+    both = expected.merge(results.to_dataframe(), "left", keys)
     assert list(both.mean_y) == pytest.approx(list(both.mean_x), abs=1e-3, nan_ok=True)
 
 

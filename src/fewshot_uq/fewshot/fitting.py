@@ -101,7 +101,9 @@ def _sample(answers: Answers, chunk: Chunk) -> dict[str, Tensor]:
         rows["classes"] = first.classes
     rows["support"] = first.support
     tensors = answers.per_image(rows["query"][0].size)
-    kept = {name: x[:count].detach().to(torch.float32, copy=True) for name, x in tensors.items()}
+    # Scores keep their precision, so that curves rank the images as the metrics did.
+    kept = {name: widened(x[:count].detach()).clone() for name, x in tensors.items()}
+    kept["probabilities"] = kept["probabilities"].float()
     return kept | {name: torch.from_numpy(x).int() for name, x in rows.items()}
 
 

@@ -14,6 +14,7 @@ from fewshot_uq.compiled.scores import entropies
 from fewshot_uq.config.options import Options
 from fewshot_uq.dirichlet import measures
 from fewshot_uq.dirichlet.special import widest_float
+from fewshot_uq.metrics.ties import without_rounding_ties
 from fewshot_uq.runtime.threads import unlocked_cached_property
 from fewshot_uq.sampling.episodes import Setting
 from fewshot_uq.sampling.sampler import Layout, draw_inside
@@ -197,13 +198,8 @@ class Prediction:
         return self.certainty | {name: -score for name, score in self.uncertainty.items()}
 
     def ranking_scores(self) -> dict[str, Tensor]:
-        """The signed scores, but entropy orders the images whose `max_prob` has rounded to 1."""
-        scores = self.signed_scores()
-        if self.alpha is None and "max_prob" in self.certainty and "entropy" in self.uncertainty:
-            top, entropy = self.certainty["max_prob"], self.uncertainty["entropy"]
-            above_one = 1 - entropy.clamp_min(torch.finfo(entropy.dtype).tiny).log()
-            scores["max_prob"] = above_one.where(top == 1, top)
-        return scores
+        """The signed scores, for metrics that use only their order."""
+        return without_rounding_ties(self.signed_scores())
 
 
 Predictor = Callable[[Tensor], Prediction]

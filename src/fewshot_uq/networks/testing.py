@@ -46,7 +46,7 @@ def _named(columns: list[Column], values: Tensor) -> dict[Column, float]:
 def _metrics(
     job: Job, prediction: Prediction, labels: Tensor, ood_sizes: dict[str, int]
 ) -> dict[Column, float]:
-    certainty = {name: x.cpu() for name, x in prediction.signed_scores().items()}
+    certainty = {name: x.cpu() for name, x in prediction.ranking_scores().items()}
     columns, values = evaluate(prediction.probabilities.cpu(), certainty, labels, ood_sizes)
     if values.isnan().all():
         raise NotFiniteError(
@@ -61,7 +61,7 @@ def _under_shifts(job: Job, network: Network, clean: Prediction) -> dict[Column,
     for shift, (inputs, labels) in job.data.shifted.items():
         values = _metrics(job, shifted := _prediction(job, network, inputs), labels, {})
         values[_ENTROPY] = mean_entropy(shifted.probabilities).item()
-        values |= _named(*against_shifted(clean.signed_scores(), shifted.signed_scores()))
+        values |= _named(*against_shifted(clean.ranking_scores(), shifted.ranking_scores()))
         found |= {column._replace(shift=shift): value for column, value in values.items()}
     return found
 

@@ -9,20 +9,27 @@ from typing import NamedTuple
 import numpy as np
 
 from fewshot_uq.metrics.collapse import has_collapsed
+from fewshot_uq.metrics.ties import without_rounding_ties
 from fewshot_uq.results.pieces import Cell, read_sample
 from fewshot_uq.results.provenance import Provenance
 from fewshot_uq.runtime.stored import Stored
 
 PICTURES_NAME = "pictures.json"
+_SIGNS = {"certainty": 1, "uncertainty": -1}
 
 
 def stored_score(arrays: dict[str, np.ndarray], name: str) -> np.ndarray | None:
     return arrays.get(f"certainty.{name}", arrays.get(f"uncertainty.{name}"))
 
 
-def signed_score(arrays: dict[str, np.ndarray], name: str) -> np.ndarray:
-    """Signed so that higher means more certain."""
-    return arrays[key] if (key := f"certainty.{name}") in arrays else -arrays[f"uncertainty.{name}"]
+def ranking_score(arrays: dict[str, np.ndarray], name: str) -> np.ndarray:
+    """As the metrics rank by it: higher means more certain."""
+    signed = {}
+    for key, values in arrays.items():
+        kind, _, score = key.partition(".")
+        if kind in _SIGNS:
+            signed[score] = _SIGNS[kind] * values
+    return without_rounding_ties(signed)[name]
 
 
 @dataclass(frozen=True)
@@ -84,7 +91,7 @@ class Sample:
 
     def certainty(self, metric: str) -> np.ndarray:
         """The head's own score for a metric, signed so that higher means more certain."""
-        return signed_score(self.arrays, self.provenance.own_score(self.cell.head, metric))
+        return ranking_score(self.arrays, self.provenance.own_score(self.cell.head, metric))
 
 
 def sound_sample(

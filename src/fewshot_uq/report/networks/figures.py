@@ -14,7 +14,7 @@ from fewshot_uq.report.figures.severity import severity_plots
 from fewshot_uq.report.figures.style import COLOURS, Figure, Plot
 from fewshot_uq.report.networks.rows import NetworkEntry
 from fewshot_uq.report.networks.table import NetworkTable
-from fewshot_uq.results.samples import signed_score, stored_score
+from fewshot_uq.results.samples import ranking_score, stored_score
 
 _MAPPED = {
     "entropy": "Entropy",
@@ -34,7 +34,7 @@ def _parts(arrays: Arrays) -> dict[str, slice]:
 
 def _roc(arrays: Arrays, score: str, ood: str) -> Curve:
     count = len(arrays["labels"])
-    certainty = signed_score(arrays, score)
+    certainty = ranking_score(arrays, score)
     both = np.concatenate([certainty[:count], certainty[_parts(arrays)[ood]]])
     return mean_roc([(np.arange(len(both)) < count, both)])
 
