@@ -39,7 +39,6 @@ FIGURES = [
     "shots-ood_aupr-cub-5way",
     "shots-ood_aupr-held-out-5way",
     "reliability",
-    "risk-coverage",
     "densities-iedl",
 ]
 _LEVEL_WITHIN = 0.3
